@@ -1,0 +1,11 @@
+from .baselines.epo import EPORegressor as EPORegressor
+from .baselines.imitation import ImitationPolicy as ImitationPolicy
+from .baselines.mpc import MPCPolicy as MPCPolicy
+from .baselines.two_stage import TwoStageRegressor as TwoStageRegressor
+from .comparison import compare as compare
+from .deploy.c_source import export_c as export_c
+from .deploy.onnx_file import export_onnx as export_onnx
+from .deploy.storage import load as load
+from .deploy.storage import save as save
+from .policy import DPCPolicy as DPCPolicy
+from .regressor import LtOFRegressor as LtOFRegressor

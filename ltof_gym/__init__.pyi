@@ -1,0 +1,9 @@
+from . import datasets as datasets
+from . import envs as envs
+from . import metrics as metrics
+from . import ops as ops
+from . import plots as plots
+from . import problems as problems
+from . import scorers as scorers
+from . import systems as systems
+from .simulation import simulate as simulate

@@ -1,0 +1,95 @@
+"""Turning what users pass into checked float64 arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def as_floats(values: Any, name: str) -> np.ndarray:
+    """`values` as a float64 array, or an error that says what is not a real number."""
+    try:
+        if np.iscomplexobj(values):
+            raise TypeError("complex values are not supported")
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold real numbers only: {error}") from error
+
+
+def require_finite(array: np.ndarray, name: str) -> None:
+    """Raise an error that names the first NaN or infinity in `array`."""
+    # The extremes carry any NaN or infinity, and need no mask as large as the array.
+    if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
+        return
+    index = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+    place = "row {}, column {}".format(*index) if array.ndim == 2 else f"index {list(index)}"
+    raise ValueError(f"{name} contains {'NaN' if np.isnan(array[index]) else 'inf'} at {place}.")
+
+
+def as_array(values: Any, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    """A finite float64 copy of `values`. `None` in `shape` admits any length."""
+    array = as_floats(values, name).copy()
+    if array.ndim != len(shape) or any(
+        want not in (None, got) for want, got in zip(shape, array.shape, strict=True)
+    ):
+        wanted = ", ".join("any" if length is None else str(length) for length in shape)
+        raise ValueError(f"{name} must have shape ({wanted}), but has shape {array.shape}.")
+    require_finite(array, name)
+    return array
+
+
+def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
+    """A DataFrame that has exactly the columns `names`, in that order; anything else as it is."""
+    if names is None or not hasattr(table, "columns"):
+        return table
+    columns, wanted = list(table.columns), list(names)
+    reordered = columns != wanted and len(columns) == len(wanted) and set(columns) == set(wanted)
+    return table[wanted] if reordered else table
+
+
+def as_rows(values: Any, name: str, width: int, columns: Sequence[str] | None = None) -> np.ndarray:
+    """`values` as finite float64 rows of `width` entries. A 1-D input is one row."""
+    rows = np.atleast_2d(as_floats(in_column_order(values, columns), name))
+    if rows.ndim != 2 or rows.shape[1] != width:
+        raise ValueError(
+            f"{name} must have {width} columns, one row a case, but has shape {np.shape(values)}."
+        )
+    require_finite(rows, name)
+    return rows
+
+
+def as_bounds(bounds: Any, name: str, length: int) -> tuple[np.ndarray, np.ndarray]:
+    """``(lower, upper)`` as two arrays. `None`, whole or in part, means no bound."""
+    if bounds is None:
+        bounds = (None, None)
+    if len(bounds) != 2:
+        raise ValueError(f"{name} must be a pair (lower, upper), but has {len(bounds)} entries.")
+    sides = []
+    for side, absent in zip(bounds, (-np.inf, np.inf), strict=True):
+        entries = np.array(side, dtype=object)
+        values = as_floats(np.where(entries == None, absent, entries), name)  # noqa: E711
+        if values.shape not in ((), (length,)):
+            raise ValueError(f"Each side of {name} needs {length} entries, not {values.shape}.")
+        if np.isnan(values).any():
+            raise ValueError(f"{name} contains NaN. Use None or inf for an absent bound.")
+        sides.append(np.broadcast_to(values, length).copy())
+    lower, upper = sides
+    for index in np.flatnonzero((lower > upper) | (lower == np.inf) | (upper == -np.inf)):
+        raise ValueError(f"{name} is empty at entry {index}: [{lower[index]}, {upper[index]}].")
+    return lower, upper
+
+
+def as_psd_matrix(values: Any, name: str, size: int | None = None) -> np.ndarray:
+    """A symmetric positive semidefinite copy of `values`."""
+    matrix = as_array(values, name, (size, size))
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"{name} must be square, but has shape {matrix.shape}.")
+    # Judged with a unit diagonal, so that the units of each entry do not matter.
+    scale = np.sqrt(np.abs(np.diag(matrix)))
+    scale[scale == 0] = 1.0
+    unitless = matrix / np.outer(scale, scale)
+    if not np.allclose(unitless, unitless.T, atol=1e-6):
+        raise ValueError(f"{name} must be symmetric.")
+    if matrix.size and np.linalg.eigvalsh(unitless)[0] < -1e-6:
+        raise ValueError(f"{name} must be positive semidefinite, but has a negative eigenvalue.")
+    return (matrix + matrix.T) / 2

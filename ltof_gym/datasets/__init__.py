@@ -1,0 +1,5 @@
+"""Data for the bundled tasks, and scenarios from the user's own series."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

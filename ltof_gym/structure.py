@@ -1,0 +1,97 @@
+"""The matrices of a problem, from which solvers and feasibility layers are chosen."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from . import ops
+from ._specification import Specification
+
+
+@dataclass(eq=False)
+class LinearConstraints(Specification):
+    """Rows ``matrix @ x`` against the right-hand side ``offset + slope @ params``.
+
+    Parameters
+    ----------
+    matrix : ndarray of shape (n_constraints, n_variables)
+    offset : ndarray of shape (n_constraints,)
+    slope : ndarray or sparse array of shape (n_constraints, n_parameters), optional
+        `None` when no right-hand side depends on the parameters.
+    """
+
+    matrix: np.ndarray
+    offset: np.ndarray
+    slope: Any = None
+
+    @classmethod
+    def none(cls, n_variables: int) -> "LinearConstraints":
+        """No rows."""
+        return cls(np.zeros((0, n_variables)), np.zeros(0))
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    @cached_property
+    def uncertain(self) -> np.ndarray:
+        """Which rows depend on the parameters."""
+        if self.slope is None:
+            return np.zeros(len(self), dtype=bool)
+        return np.asarray(abs(self.slope).sum(1)).ravel() > 0
+
+    def certain(self) -> "LinearConstraints":
+        """The rows that hold no parameter."""
+        return LinearConstraints(self.matrix[~self.uncertain], self.offset[~self.uncertain])
+
+    def right_side(self, params: ops.Array) -> ops.Array:
+        """The right-hand sides: one row for each row of `params`, or one for all."""
+        offset = ops.like(self.offset[None], params)
+        return offset if self.slope is None else offset + ops.matvec(self.slope, params)
+
+    def residual(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """Left minus right side, of shape (rows, n_constraints)."""
+        if not len(self):
+            return x[:, :0]
+        return ops.matvec(self.matrix, x) - ops.like(self.right_side(params), x)
+
+
+@dataclass(eq=False)
+class QuadraticCost(Specification):
+    """The convex cost ``x' hessian x / 2 + (offset + slope @ params) · x``, to be minimized.
+
+    It may differ from the problem's cost by a term that is free of ``x``.
+
+    Parameters
+    ----------
+    hessian : ndarray of shape (n_variables, n_variables) or None
+        `None` for a linear cost.
+    offset : ndarray of shape (n_variables,)
+    slope : ndarray or sparse array of shape (n_variables, n_parameters)
+    """
+
+    hessian: np.ndarray | None
+    offset: np.ndarray
+    slope: Any
+
+    def linear_term(self, params: ops.Array) -> ops.Array:
+        """The coefficient of ``x`` for each row of `params`."""
+        return ops.like(self.offset, params) + ops.matvec(self.slope, params)
+
+    def value(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """The cost of each row."""
+        cost = ops.dot(self.linear_term(params), x)
+        return cost if self.hessian is None else cost + ops.quadratic(self.hessian, x) / 2
+
+
+def project_onto_simplex(x: ops.Array, total: float = 1.0) -> ops.Array:
+    """The nearest point with non-negative entries that sum to `total`, row by row.
+
+    The shift is the largest of ``(sum of the k largest entries - total) / k`` over ``k``.
+    """
+    # Centring on the largest entry keeps the sum exact for inputs of any size.
+    x = x - ops.amax(x)[..., None]
+    descending = x.sort(-1, descending=True)[0] if ops.is_tensor(x) else -np.sort(-x, -1)
+    counts = ops.like(np.arange(1.0, x.shape[-1] + 1), x)
+    return ops.relu(x - ops.amax((descending.cumsum(-1) - total) / counts)[..., None])
