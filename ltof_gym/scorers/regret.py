@@ -1,0 +1,37 @@
+"""Scoring decisions by their regret."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..metrics import assess
+from ..problems.base import Problem
+
+
+@dataclass(frozen=True)
+class RegretScorer:
+    """Negative relative regret. Unlike ``make_scorer``'s result, it also works without `y`."""
+
+    problem: Problem
+    n_jobs: int | None = None
+
+    def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        params = X if y is None else y
+        assessment = assess(self.problem, estimator.predict(X), params, n_jobs=self.n_jobs)
+        return -assessment.relative_regret(sample_weight)
+
+
+def make_regret_scorer(problem: Problem, *, n_jobs: int | None = None) -> RegretScorer:
+    """A scorer of negative relative regret, for ``cross_val_score`` and ``GridSearchCV``.
+
+    Parameters
+    ----------
+    problem : Problem
+    n_jobs : int, optional
+        The joblib workers for the reference solves.
+
+    Returns
+    -------
+    scorer : callable
+        ``scorer(estimator, X, y)``. Without `y`, `X` holds the parameters.
+    """
+    return RegretScorer(problem, n_jobs)
