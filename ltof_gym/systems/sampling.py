@@ -1,0 +1,96 @@
+"""Drawing initial states, memories and synthetic signals for any plant."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ltof_gym.systems.scales import linearize, steady_state
+
+if TYPE_CHECKING:
+    from ltof_gym.systems.base import ControlSystem
+
+WIDE_SHARE = 0.3
+
+
+def as_generator(random_state: Any) -> np.random.Generator:
+    """A generator from None, a seed, a Generator or a RandomState."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
+
+
+def initial_states(
+    system: "ControlSystem", signals: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """States within bounds: most near steady state, the rest spread over the bounds."""
+    shape, scales = (len(signals), system.n_states), system.scales
+    lower, upper = (np.broadcast_to(side(signals), shape) for side in (system.lower, system.upper))
+    mean = signals.mean(0)
+    steady, action = steady_state(system, mean)
+    center = steady + system.reference(signals) - system.reference(mean[None])
+    center = np.clip(center, lower, upper)
+    low = np.maximum(lower, center - 2 * scales.state)
+    high = np.minimum(upper, center + 2 * scales.state)
+    low = np.where(np.isfinite(lower), low, center - scales.state)
+    high = np.where(np.isfinite(upper), high, center + scales.state)
+    pull = np.where(rng.random((len(signals), 1)) < WIDE_SHARE, 1.0, 0.3)
+    x = center + pull * (low + (high - low) * rng.random(shape) - center)
+    x = steady + (x - steady) * _recoverable_share(system, x - steady, steady, action, mean)
+    return np.clip(x, lower, upper)
+
+
+def _recoverable_share(
+    system: "ControlSystem",
+    offsets: np.ndarray,
+    x: np.ndarray,
+    action: np.ndarray,
+    signals: np.ndarray,
+) -> np.ndarray:
+    """The share of each offset from which bounded inputs can still hold every unstable mode."""
+    scales = system.scales
+    A, B = linearize(system, x, action, signals, scales.state, scales.action)
+    poles, left = np.linalg.eig((A * scales.state / scales.state[:, None]).T)
+    unstable = np.abs(poles) > 1 + 1e-9
+    modes = left[:, unstable].T / scales.state
+    room = np.minimum(system.actions.upper - action, action - system.actions.lower)
+    authority = np.abs(modes @ B) @ np.clip(room, 0.1 * scales.action, 10 * scales.action)
+    # Half of the authority is left for the disturbances.
+    limit = 0.5 * authority / (np.abs(poles[unstable]) - 1)
+    load = np.abs(offsets @ modes[limit > 0].T) / limit[limit > 0]
+    return 1 / load.max(1, initial=1.0)[:, None]
+
+
+def memories(system: "ControlSystem", n_rows: int, rng: np.random.Generator) -> np.ndarray:
+    """Memories that could have arisen: an admissible previous action, and some running timers."""
+    actions, scales = system.actions, system.scales
+    if not system.n_memory:
+        return np.zeros((n_rows, 0))
+    drawn = scales.action_center + scales.action * rng.uniform(-1, 1, (n_rows, system.n_actions))
+    previous = actions.admissible(drawn)
+    if not actions.has_dwell:
+        return previous
+    dwell = np.where(actions.is_on(previous), actions.min_on, actions.min_off)
+    timers = np.floor(dwell * np.maximum(rng.uniform(-1, 1, dwell.shape), 0))
+    return np.hstack([previous, timers])
+
+
+def synthetic_signals(
+    system: "ControlSystem", n_steps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Series within `signal_ranges` that wander over both a few steps and a few dozen."""
+    from scipy.signal import lfilter
+    from scipy.special import ndtr
+
+    low, high = system.signal_ranges.T
+    if np.isnan(low).any():
+        missing = [system.signal_names[index] for index in np.flatnonzero(np.isnan(low))]
+        raise ValueError(
+            f"Nothing says how large {missing} get. Pass disturbances=<your series>, or give the "
+            "system signal_ranges={name: (low, high)} to draw synthetic ones."
+        )
+    series = np.zeros((n_steps, system.n_signals))
+    for pole, share in ((0.7, 0.3), (0.98, 0.7)):
+        noise = rng.standard_normal(series.shape)
+        noise[1:] *= np.sqrt(1 - pole**2)
+        series += np.sqrt(share) * lfilter([1.0], [1.0, -pole], noise, axis=0)
+    return low + (high - low) * ndtr(series)

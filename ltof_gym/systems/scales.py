@@ -1,0 +1,146 @@
+"""Sizes and steady states that follow from a plant's structure, whatever its units."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ltof_gym.systems.base import ControlSystem
+
+#: A violation of one state scale costs this many times a step with every term at full scale.
+VIOLATION_FACTOR = 10.0
+
+
+class Scales:
+    """The usual size of a change in each state and input.
+
+    A scale is half the range between fixed bounds. Where there is no such range, it follows from
+    the weights and from how far the inputs move the states. Each scale changes with its unit.
+
+    Attributes
+    ----------
+    state, state_center : ndarray of shape (n_states,)
+    action, action_center : ndarray of shape (n_actions,)
+    """
+
+    def __init__(self, system: "ControlSystem") -> None:
+        signals = np.nan_to_num(system.signal_ranges.mean(1))
+        self.state_center = target_states(system, signals[None])[0][0]
+        middles = (system.actions.lowest + system.actions.highest) / 2
+        self.action_center = np.concatenate([system.actions.inputs.center, middles])
+        state = _known((system.upper.fixed - system.lower.fixed) / 2)
+        action = _known((system.actions.upper - system.actions.lower) / 2)
+        q, r = np.diag(system.Q), np.diag(system.action_weight)
+        A, B = linearize(system, self.state_center, self.action_center, signals, state, action)
+        A, B = np.nan_to_num(A), np.nan_to_num(B)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            # Bounds such as 1e9 stand for none, so a range far beyond reach is set aside.
+            state[state > 100 * _known(_reach(A, B * np.nan_to_num(action, nan=np.inf)))] = np.nan
+            cost = np.nansum(q * state**2) + np.nansum(r * action**2) or 1.0
+            by_effect = np.fmin.reduce(_known(state[:, None] / np.abs(B)), axis=0)
+            self.action = _first(action, np.fmin(_known(np.sqrt(cost / r)), by_effect), 1.0)
+            reach = _known(_reach(A, B * self.action))
+            self.state = _first(state, np.fmin(_known(np.sqrt(cost / q)), reach), 1.0)
+
+
+def linearize(
+    system: "ControlSystem",
+    x: np.ndarray,
+    action: np.ndarray,
+    signals: np.ndarray,
+    state_scale: np.ndarray,
+    action_scale: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next state's derivatives by the state and by the action, at one point."""
+    if hasattr(system, "transition"):
+        return system.A, system.B  # type: ignore[attr-defined]
+    point, n = np.concatenate([x, action]), len(x)
+    sizes = 1e-5 * _first(np.concatenate([state_scale, action_scale]), _known(abs(point)), 1.0)
+    moved = np.vstack([point + np.diag(sizes), point - np.diag(sizes)])
+    with np.errstate(all="ignore"):
+        after = system.step(moved[:, :n], moved[:, n:], np.tile(signals, (len(moved), 1)))
+        jacobian = (after[: len(point)] - after[len(point) :]).T / (2 * sizes)
+    return jacobian[:, :n], jacobian[:, n:]
+
+
+def target_states(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where the cost or the bounds want each state, and for which states they say so."""
+    shape = (len(signals), system.n_states)
+    lower, upper = (np.broadcast_to(side(signals), shape) for side in (system.lower, system.upper))
+    tracked, boxed = np.diag(system.Q) > 0, np.isfinite(upper[0] - lower[0])
+    target = np.clip(system.reference(signals), lower, upper)
+    middle = boxed & ~tracked
+    target[:, middle] = (lower[:, middle] + upper[:, middle]) / 2
+    return target, tracked | boxed
+
+
+def steady_state(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A state near its target, and a relaxed action that holds it, under one step's `signals`."""
+    from scipy.optimize import least_squares
+
+    scales, n = system.scales, system.n_states
+    target, wanted = (part.reshape(n) for part in target_states(system, signals[None]))
+    center = np.concatenate([target, scales.action_center])
+    unit = np.concatenate([scales.state, scales.action])
+    pull = np.concatenate([np.where(wanted, 1.0, 1e-4), np.full(system.n_actions, 0.03)])
+    lower = (np.concatenate([np.full(n, -np.inf), system.actions.lower]) - center) / unit
+    upper = (np.concatenate([np.full(n, np.inf), system.actions.upper]) - center) / unit
+
+    def residual(z: np.ndarray) -> np.ndarray:
+        point = (center + unit * z)[None]
+        drift = system.step(point[:, :n], point[:, n:], signals[None]) - point[:, :n]
+        return np.concatenate([1e3 * drift[0] / scales.state, pull * z])
+
+    start = np.zeros(len(unit))
+    if not np.isfinite(residual(start)).all():
+        raise ValueError(
+            f"The dynamics are not finite at the state {target.tolist()}. "
+            "Give a reference or state_bounds within their domain."
+        )
+    found = least_squares(residual, start, bounds=(lower - 1e-9, upper + 1e-9), max_nfev=50)
+    point = center + unit * found.x
+    return point[:n], point[n:]
+
+
+def cost_scale(system: "ControlSystem", signals: np.ndarray | None = None) -> float:
+    """The size of a stage cost with each term at full scale. Prices need a sample of `signals`."""
+    scales = system.scales
+    slope = np.abs(system.linear_cost) + system.actions.switching_cost
+    total = np.diag(system.Q) @ scales.state**2 + np.diag(system.action_weight) @ scales.action**2
+    total += 2 * slope @ scales.action
+    if system.price_names and signals is not None:
+        rows = signals.reshape(-1, system.n_signals)
+        x = target_states(system, rows.mean(0)[None])[0].repeat(system.n_actions + 1, 0)
+        actions = scales.action_center + np.vstack([0 * scales.action, np.diag(scales.action)])
+        power = system._on_rows(system.power, x, actions, np.tile(rows.mean(0), (len(x), 1)))
+        prices = np.abs(rows @ system.price_selector.T).mean(0)
+        total += 2 * prices @ np.abs(power[1:] - power[0]).sum(0)
+    return float(total) or 1.0
+
+
+def violation_prices(system: "ControlSystem", signals: np.ndarray) -> np.ndarray:
+    """The user's price for each state's violation, or one that outweighs what it could save."""
+    scales = system.scales
+    rows = signals.reshape(int(np.prod(signals.shape[:-1])), system.n_signals)
+    band = np.atleast_2d(system.upper(rows) - system.lower(rows)).mean(0) / 2
+    default = VIOLATION_FACTOR * cost_scale(system, rows) / np.fmin(scales.state, _known(band))
+    return np.where(np.isfinite(system.violation_price), system.violation_price, default)
+
+
+def _reach(A: np.ndarray, B: np.ndarray, n_steps: int = 20) -> np.ndarray:
+    """How far unit inputs move each state in `n_steps`, with any instability taken out."""
+    A = A / max(1.0, np.abs(np.linalg.eigvals(A)).max())
+    response, total = B, np.zeros(len(A))
+    for _ in range(max(n_steps, len(A))):
+        total, response = total + np.abs(response).sum(1), A @ response
+    return total
+
+
+def _known(values: np.ndarray) -> np.ndarray:
+    """`values`, with NaN for each that is not a positive number."""
+    return np.where(np.isfinite(values) & (values > 0), values, np.nan)
+
+
+def _first(best: np.ndarray, second: np.ndarray, last: float) -> np.ndarray:
+    """`best`, with each NaN filled from `second`, or else with `last`."""
+    return np.nan_to_num(np.where(np.isnan(best), second, best), nan=last)
