@@ -1,0 +1,1 @@
+"""The estimators that the learned ones are measured against."""

@@ -1,0 +1,57 @@
+"""The fitted path from features to feasible decisions."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ltof_gym import ops
+from ltof_gym.problems import Problem
+
+from .feasibility.base import Layer, Outcome
+
+
+class Decider(nn.Module):
+    """`forward` is the tensor code; unless the layer is exact, `finish` follows it in NumPy.
+
+    Parameters
+    ----------
+    model : Module
+        The method's network.
+    layer : Layer
+    predictor : Module or None
+        Estimates the parameters; `None` where the rows are the parameters.
+    problem : Problem
+        The whole problem. The layer's may be its first stage, whose decisions are completed.
+    """
+
+    def __init__(
+        self, model: nn.Module, layer: Layer, predictor: nn.Module | None, problem: Problem
+    ) -> None:
+        super().__init__()
+        self.model, self.layer = model, layer
+        self.whole = None if layer.problem is problem else problem
+        self.predictor = predictor if layer.reads_estimate or self.whole else None
+
+    def forward(self, rows: Tensor) -> Tensor:
+        x = self.layer(self.model(rows), rows if self.layer.known else None)
+        params = rows if self.predictor is None else self.predictor(rows)
+        if self.layer.exact:
+            return self.complete(x, params)
+        return x if self.predictor is None else torch.cat([x, params], 1)
+
+    def finish(
+        self, outputs: np.ndarray, rows: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | Outcome]:
+        """The decisions and their outcomes, from `forward`'s outputs for `rows`."""
+        layer = self.layer
+        if layer.exact:
+            return outputs, layer.exact_outcome
+        x, params = outputs, rows
+        if self.predictor is not None:
+            x, params = map(np.ascontiguousarray, np.hsplit(outputs, [layer.problem.n_variables]))
+        x, outcome = layer.restore(x, params if layer.known or layer.reads_estimate else None)
+        return self.complete(x, params), outcome
+
+    def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """A first-stage decision with the variables that follow from it."""
+        return x if self.whole is None else self.whole.complete(x, params)

@@ -1,0 +1,182 @@
+"""What every estimator of decisions shares: input checks, statuses, tables and the score."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_consistent_length, check_is_fitted
+
+from ltof_gym._arrays import as_floats, as_rows, in_column_order
+from ltof_gym.metrics import relative_regret
+from ltof_gym.problems import Problem
+
+from ._validation import fitting_rows, prediction_rows
+from .feasibility.base import Outcome
+
+#: The values that a chunk's widest array may hold.
+CHUNK_VALUES = 2**18
+STATUS_NAMES = np.array([outcome.name.lower() for outcome in Outcome], dtype=object)
+
+
+@dataclass(eq=False)
+class Decisions:
+    """Decisions, and how each came about.
+
+    Attributes
+    ----------
+    x : ndarray of shape (rows, n_variables)
+        NaN in a row that failed.
+    status : ndarray of str, of shape (rows,)
+        "network" (the network and its tensor layer were enough), "restored" (projected or
+        repaired after it), "solver", "fallback" (solved for more typical parameters than the
+        predicted ones), "unchecked" (feasibility is off) or "failed".
+    """
+
+    x: np.ndarray
+    status: np.ndarray
+
+
+class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
+    """The base of estimators whose `y` holds parameters and whose `predict` returns decisions."""
+
+    problem: Problem
+    problem_: Problem
+    known_: bool
+
+    @abstractmethod
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
+        """The decisions for checked rows, and their outcomes."""
+
+    @abstractmethod
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        """The estimated parameters for checked rows."""
+
+    def predict(self, X: Any) -> Any:
+        """The decision for each row of `X`.
+
+        Raises
+        ------
+        ValueError
+            If a row has no feasible decision. `decide` returns the other rows' answers.
+        """
+        x, outcomes = self._decide_all(prediction_rows(self, X))
+        if outcomes.max() == Outcome.FAILED:
+            raise failure(np.flatnonzero(outcomes == Outcome.FAILED))
+        return self._as_output(x, X, self.problem_.variable_names)
+
+    def decide(self, X: Any) -> Decisions:
+        """Like `predict`, with a status for each row, and NaN for a row that failed."""
+        x, outcomes = self._decide_all(prediction_rows(self, X))
+        return Decisions(x, STATUS_NAMES[outcomes])
+
+    def predict_parameters(self, X: Any) -> Any:
+        """An estimate of `y` for each row of `X`."""
+        rows = prediction_rows(self, X)
+        params = rows.copy() if self.known_ else self._estimate(rows)
+        return self._as_output(params, X, self.parameter_names_)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negative relative regret of ``predict(X)`` under the true parameters `y`."""
+        x = self.predict(X)
+        if y is None and not self.known_:
+            raise ValueError("score needs the true parameters y, because fit was given them.")
+        params = (
+            prediction_rows(self, X)
+            if y is None
+            else parameter_rows(y, self.problem_, self.parameter_names_)
+        )
+        check_consistent_length(x, params, sample_weight)
+        return -relative_regret(self.problem_, x, params, sample_weight)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of a decision's entries."""
+        check_is_fitted(self)
+        return np.array(self.problem_.variable_names, dtype=object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """With ``transform="pandas"``, predictions are DataFrames; ``"default"`` gives arrays."""
+        if transform not in (None, "default", "pandas"):
+            raise ValueError(f"transform must be 'default' or 'pandas', not {transform!r}.")
+        if transform is not None:
+            # scikit-learn's clone carries this attribute over.
+            self._sklearn_output_config = {"transform": transform}
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "problem_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Checked features and parameters. The estimator is unfitted until `problem_` is set."""
+        problem = self.problem
+        if not isinstance(problem, Problem):
+            raise ValueError(
+                f"problem must be a Problem, not a {type(problem).__name__}. "
+                "ltof_gym.problems.from_cvxpy converts a cvxpy problem."
+            )
+        vars(self).pop("problem_", None)
+        self.known_ = y is None
+        rows = fitting_rows(self, in_column_order(X, problem.parameter_names) if y is None else X)
+        if y is None and rows.shape[1] != problem.n_parameters:
+            raise ValueError(
+                f"Without y, X must hold the problem's {problem.n_parameters} parameters, but it "
+                f"has {rows.shape[1]} columns. To learn from features, call fit(X, y)."
+            )
+        names, given = problem.parameter_names, _column_names(X if y is None else y)
+        self.parameter_names_ = given if given and set(given) != set(names) else list(names)
+        params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
+        check_consistent_length(rows, params)
+        return rows, params
+
+    def _decide_all(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        problem = self.problem_
+        x, outcomes = np.empty((len(rows), problem.n_variables)), np.empty(len(rows), np.int8)
+        size = max(64, CHUNK_VALUES // max(problem.n_variables, problem.n_parameters, 64))
+        for start in range(0, len(rows), size):
+            chunk = slice(start, start + size)
+            x[chunk], outcomes[chunk] = self._decide(rows[chunk])
+        return x, outcomes
+
+    def _as_output(self, values: np.ndarray, X: Any, names: list[str]) -> Any:
+        if vars(self).get("_sklearn_output_config", {}).get("transform") != "pandas":
+            return values
+        import pandas as pd
+
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(values, index, names, copy=False)
+
+
+def failure(rows: np.ndarray) -> ValueError:
+    """The error for rows that have no feasible decision."""
+    return ValueError(
+        f"No feasible decision was found for {len(rows)} row(s), first for row {rows[0]}: the "
+        "constraints probably admit none there. decide(X) returns the other rows, with a status."
+    )
+
+
+def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
+    """`y` as checked rows. A table's columns are put in the order of `names`."""
+    given = _column_names(y)
+    for expected in (names, problem.parameter_names):
+        if given and given != names and set(given) & set(expected) and set(given) != set(expected):
+            missing, unknown = set(expected) - set(given), set(given) - set(expected)
+            raise ValueError(
+                "The parameters' columns match their names only in part. "
+                f"Missing: {sorted(missing)}. Unknown: {sorted(unknown)}."
+            )
+    values = as_floats(in_column_order(y, names), "y")
+    one_column = values.ndim == 1 and problem.n_parameters == 1
+    return as_rows(values[:, None] if one_column else values, "y", problem.n_parameters)
+
+
+def _column_names(table: Any) -> list[str]:
+    names = list(getattr(table, "columns", ()))
+    return names if all(isinstance(name, str) for name in names) else []

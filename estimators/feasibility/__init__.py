@@ -1,0 +1,5 @@
+"""Layers that make decisions feasible, whatever method trained the network."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

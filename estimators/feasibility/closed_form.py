@@ -1,0 +1,119 @@
+"""Projections in plain tensor code, which compile and export with the network."""
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from ltof_gym.structure import LinearConstraints, project_onto_simplex
+
+from ..decision_networks import Clip
+from ..task import Task
+from .base import Feasibility, Layer, Outcome
+
+
+class Box(Feasibility):
+    """Clip each variable to its bounds."""
+
+    def build(self, task: Task) -> Layer:
+        return BoxLayer(task)
+
+
+class Simplex(Feasibility):
+    """Project onto non-negative weights with a fixed sum."""
+
+    def build(self, task: Task) -> Layer:
+        if task.problem.simplex_total is None:
+            raise ValueError(
+                "feasibility='simplex' needs non-negative variables with a fixed sum and no other "
+                "constraint. Use feasibility='auto'."
+            )
+        return SimplexLayer(task)
+
+
+class Completion(Feasibility):
+    """Meet the linear equalities by the smallest change. Redundant equalities are fine."""
+
+    def build(self, task: Task) -> Layer:
+        return CompletionLayer(task)
+
+
+class Unrestored(Feasibility):
+    """Return the network's decisions as they are, feasible or not."""
+
+    def build(self, task: Task) -> Layer:
+        return UnrestoredLayer(task)
+
+
+class UnrestoredLayer(Layer):
+    exact, exact_outcome = True, Outcome.UNCHECKED
+
+
+class BoxLayer(Layer):
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        self.clip = Clip(task.problem.lower, task.problem.upper)
+        self.exact = not any(map(np.any, (*task.restorable, task.problem.integrality)))
+
+    def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
+        return self.clip(x)
+
+
+class SimplexLayer(Layer):
+    exact = True
+
+    def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
+        return project_onto_simplex(x, self.problem.simplex_total or 1.0)
+
+
+class CompletionLayer(Layer):
+    """``x - (matrix @ x - right side) @ inverse``, the projection in the variables' scales."""
+
+    matrix: Tensor
+    offset: Tensor
+    slope: Tensor
+    inverse: Tensor
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        problem, scale = task.problem, task.units.scale
+        rows = applying(problem.linear_equalities, task)
+        lengths = row_lengths(rows.matrix * scale)
+        inverse = np.linalg.pinv(rows.matrix * scale / lengths[:, None], rcond=1e-10)
+        self.varies = bool(rows.uncertain.any())
+        self.register_buffer("matrix", torch.tensor(rows.matrix.T))
+        self.register_buffer("offset", torch.tensor(rows.offset))
+        self.register_buffer("slope", torch.tensor(dense_slope(rows).T))
+        self.register_buffer("inverse", torch.tensor((scale[:, None] * inverse / lengths).T))
+        bounded = np.isfinite([problem.lower, problem.upper]).any() or problem.integrality.any()
+        alone = sum(map(np.count_nonzero, task.restorable)) == len(rows) and not bounded
+        # Dependent rows whose right sides vary can contradict each other, so need a check.
+        self.exact = bool(
+            alone and (not self.varies or np.linalg.matrix_rank(inverse, rtol=1e-10) == len(rows))
+        )
+
+    def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
+        if not len(self.offset):
+            return x
+        residual = x @ self.matrix - self.offset
+        if self.varies and params is not None:
+            residual = residual - params @ self.slope
+        return x - residual @ self.inverse
+
+
+def applying(rows: LinearConstraints, task: Task) -> LinearConstraints:
+    """The linear rows that can be checked when deciding."""
+    return rows if task.known else rows.certain()
+
+
+def dense_slope(rows: LinearConstraints) -> np.ndarray:
+    """How the right sides follow the parameters; it has no columns if none does."""
+    if not rows.uncertain.any():
+        return np.zeros((len(rows), 0))
+    return sparse.csr_array(rows.slope, dtype=float).toarray()
+
+
+def row_lengths(matrix: np.ndarray) -> np.ndarray:
+    """Each row's length, or 1 for a row of zeros."""
+    lengths = np.linalg.norm(matrix, axis=1)
+    return np.where(lengths > 0, lengths, 1.0)

@@ -1,0 +1,120 @@
+"""Exact projection onto bounds, linear equalities and linear inequalities."""
+
+import numpy as np
+import torch
+from scipy import linalg
+from torch import Tensor
+
+from ltof_gym.problems import Problem
+from ltof_gym.structure import LinearConstraints
+
+from ..task import Task
+from .active_set import project_rows
+from .base import Feasibility, Layer, Outcome
+from .closed_form import CompletionLayer, applying, dense_slope, row_lengths
+
+#: The Gram matrix of this many inequalities and bounds takes 200 MB.
+MAX_FACES = 5_000
+
+
+class Polytope(Feasibility):
+    """Project onto the bounds and the linear constraints.
+
+    Distance counts each variable in its own scale, so the user's units do not matter.
+    """
+
+    def build(self, task: Task) -> Layer:
+        return PolytopeLayer(task)
+
+
+class Faces:
+    """The inequalities and bounds of a polytope, seen from within its equalities.
+
+    Parameters
+    ----------
+    problem : Problem
+    inequalities : LinearConstraints
+    basis : ndarray of shape (n_variables, dimension)
+        The directions that keep the equalities, orthonormal in the metric of the projection.
+    """
+
+    def __init__(
+        self, problem: Problem, inequalities: LinearConstraints, basis: np.ndarray
+    ) -> None:
+        lower, upper = np.isfinite(problem.lower), np.isfinite(problem.upper)
+        identity, slope = np.eye(problem.n_variables), dense_slope(inequalities)
+        matrix = np.vstack([inequalities.matrix, -identity[lower], identity[upper]])
+        offset = np.concatenate([inequalities.offset, -problem.lower[lower], problem.upper[upper]])
+        normals = matrix @ basis
+        # What is left of a row that the equalities fix is rounding noise.
+        normals[np.abs(normals) < 1e-12 * (np.abs(matrix) @ row_lengths(basis))[:, None]] = 0.0
+        lengths = row_lengths(normals)
+        normals /= lengths[:, None]
+        self.matrix, self.offset = matrix.T / lengths, offset / lengths
+        self.slope = np.pad(slope, ((0, len(matrix) - len(slope)), (0, 0))).T / lengths
+        self.gram, self.moves = normals @ normals.T, normals @ basis.T
+        self.tolerance = np.clip(problem.tolerance / 100 / lengths, 1e-13, 1e-9)
+        self.tolerance[~normals.any(1)] = problem.tolerance
+        self.rank = min(normals.shape)
+
+    def excess(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
+        """The signed distance of each row beyond each face."""
+        excess = x @ self.matrix
+        excess -= self.offset
+        if params is not None and len(self.slope):
+            excess -= params @ self.slope
+        return excess
+
+    def project(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """Project rows that meet the equalities, in place.
+
+        Returns the faces' multipliers, and each row's count of steps, which is -1 if it failed.
+        """
+        excess = self.excess(x, params)
+        multipliers, steps = np.zeros(excess.shape), np.empty(len(x), np.int64)
+        project_rows(
+            x, excess, self.gram, self.moves, self.tolerance, self.rank, multipliers, steps
+        )
+        return multipliers, steps
+
+
+class PolytopeLayer(CompletionLayer):
+    """Completes the equalities in `forward`, and projects onto the faces after it."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__(task)
+        problem, scale = task.problem, task.units.scale
+        equalities = applying(problem.linear_equalities, task)
+        inequalities = applying(problem.linear_inequalities, task)
+        if count_faces(task) > MAX_FACES:
+            raise ValueError(
+                f"feasibility='polytope' holds at most {MAX_FACES} inequalities and bounds, not "
+                f"{count_faces(task)}. Use feasibility='auto'."
+            )
+        self.faces = Faces(problem, inequalities, scale[:, None] * null_space(equalities, scale))
+
+    def project(self, x: Tensor, params: Tensor | None) -> Tensor:
+        rows = np.array(super().project(x, params).detach().cpu().numpy(), order="C")
+        self.faces.project(rows, None if params is None else params.cpu().numpy())
+        return torch.as_tensor(rows, device=x.device)
+
+    def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        moved = self.faces.project(x, params)[1] > 0
+        np.clip(x, self.problem.lower, self.problem.upper, out=x)
+        x, outcome = super().restore(x, params)
+        outcome[moved & (outcome == Outcome.NETWORK)] = Outcome.RESTORED
+        return x, outcome
+
+
+def null_space(equalities: LinearConstraints, scale: np.ndarray) -> np.ndarray:
+    """An orthonormal basis of the scaled directions that keep the equalities."""
+    if not len(equalities):
+        return np.eye(len(scale))
+    matrix = equalities.matrix * scale
+    return linalg.null_space(matrix / row_lengths(matrix)[:, None], rcond=1e-10)
+
+
+def count_faces(task: Task) -> int:
+    """The number of finite bounds and linear inequalities that apply."""
+    bounds = np.isfinite([task.problem.lower, task.problem.upper]).sum()
+    return int(bounds) + len(applying(task.problem.linear_inequalities, task))

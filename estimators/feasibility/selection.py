@@ -1,0 +1,39 @@
+"""Choosing the feasibility layer by name, or from the problem's structure."""
+
+import numpy as np
+
+from ..task import Task
+from .base import Feasibility
+from .closed_form import Box, Completion, Simplex, Unrestored
+from .polytope import MAX_FACES, Polytope, count_faces
+
+NAMED: dict[str, type[Feasibility]] = {
+    "box": Box,
+    "simplex": Simplex,
+    "completion": Completion,
+    "polytope": Polytope,
+    "none": Unrestored,
+}
+
+
+def select_feasibility(choice: str | Feasibility | None, task: Task) -> Feasibility:
+    """The recipe that the estimator's `feasibility` argument asks for."""
+    if isinstance(choice, Feasibility):
+        return choice
+    if choice == "auto":
+        return _by_structure(task)
+    if choice is None:
+        return Unrestored()
+    if not isinstance(choice, str) or choice not in NAMED:
+        raise ValueError(
+            f"feasibility must be one of {['auto', *NAMED]} or a Feasibility, not {choice!r}."
+        )
+    return NAMED[choice]()
+
+
+def _by_structure(task: Task) -> Feasibility:
+    if task.problem.simplex_total is not None:
+        return Simplex()
+    if not any(map(np.any, task.restorable)) or count_faces(task) > MAX_FACES:
+        return Box()
+    return Polytope() if count_faces(task) else Completion()

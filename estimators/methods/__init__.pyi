@@ -1,0 +1,3 @@
+from .base import DecisionLearner as DecisionLearner
+from .base import Method as Method
+from .direct import Direct as Direct

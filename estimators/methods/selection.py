@@ -1,0 +1,22 @@
+"""Choosing the method by name, or from the problem's structure."""
+
+from ..task import Task
+from .base import Method
+from .direct import Direct
+
+NAMED: dict[str, type[Method]] = {"direct": Direct}
+
+
+def select_method(choice: str | Method, task: Task) -> Method:
+    """The recipe that the estimator's `method` argument asks for."""
+    if isinstance(choice, Method):
+        return choice
+    if choice == "auto":
+        return _by_structure(task)
+    if not isinstance(choice, str) or choice not in NAMED:
+        raise ValueError(f"method must be one of {['auto', *NAMED]} or a Method, not {choice!r}.")
+    return NAMED[choice]()
+
+
+def _by_structure(task: Task) -> Method:
+    return Direct()

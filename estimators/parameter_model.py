@@ -1,0 +1,54 @@
+"""Estimating the parameters from the features by squared error."""
+
+import numpy as np
+import torch
+from sklearn.linear_model import RidgeCV
+from torch import Tensor
+
+from ._training import Learner
+from .decision_networks import Clip, ScaledNetwork
+from .networks import MLP, Standardize
+from .task import Task
+
+NAME = "parameters"
+HIDDEN = (128, 128)
+
+
+class _SquaredError(Learner):
+    def __init__(self, model: ScaledNetwork) -> None:
+        super().__init__()
+        self.network = model.network
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        features, targets = batch
+        return torch.nn.functional.mse_loss(self.network(features), targets)
+
+
+def fit_parameter_model(task: Task) -> ScaledNetwork:
+    """A network from `X` to the conditional mean of `y`, trained once in a fit.
+
+    It starts as a cross-validated ridge regression, and leaves that only for a better
+    validation error, so it suits small and noisy data too.
+    """
+    fresh = NAME not in task.networks
+    model = task.network(NAME, HIDDEN, Standardize.of(task.y))
+    if any(epoch["stage"] == NAME for epoch in task.history.epochs):
+        return model
+    if (bounds := getattr(task.problem, "parameter_bounds", None)) is not None:
+        model.limits = Clip(*bounds)
+    features = model.inputs(torch.tensor(task.X)).float()
+    rows = task.split(features, model.outputs(torch.tensor(task.y)).float())
+    if fresh and isinstance(model.network, MLP):
+        _start_from_ridge(model.network, *rows[0])
+    task.train(_SquaredError(model), rows, NAME, steps=2000, learning_rate=5e-3, weight_decay=0.1)
+    return model
+
+
+@torch.no_grad()
+def _start_from_ridge(network: MLP, features: Tensor, targets: Tensor) -> None:
+    features, targets = features[:20_000].double(), targets[:20_000].double()
+    if len(features) < 3:
+        return
+    ridge = RidgeCV(len(features) * np.logspace(-9, 3, 13)).fit(features.numpy(), targets.numpy())
+    network.skip.weight.copy_(torch.tensor(ridge.coef_))
+    network.head.bias.copy_(torch.tensor(ridge.intercept_))

@@ -1,0 +1,194 @@
+"""Learning to optimize from features."""
+
+import copy
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from ltof_gym._arrays import in_column_order
+from ltof_gym.problems import Problem
+
+from ._training import History, seeded
+from ._validation import prediction_rows
+from .decider import Decider
+from .decision_networks import ScaledNetwork
+from .decisions import DecisionEstimator, failure
+from .deploy.runner import Runner
+from .feasibility.base import Feasibility, Layer, Outcome
+from .feasibility.selection import select_feasibility
+from .methods.base import Method
+from .methods.selection import select_method
+from .parameter_model import fit_parameter_model
+from .task import Task
+
+
+class LtOFRegressor(DecisionEstimator):
+    """A network that maps features straight to feasible decisions.
+
+    ``fit(X, y)`` learns from features and the true parameters. ``fit(X)`` is plain learning to
+    optimize: `X` holds the parameters. `predict` returns decisions, and `score` is negative
+    relative regret.
+
+    Parameters
+    ----------
+    problem : Problem
+    method : {"auto", "direct", "ld", "pdl", "dc3"} or Method, default="auto"
+        How to train. "auto" follows the problem's structure.
+    feasibility : str or Feasibility, default="auto"
+        "auto", "box", "simplex", "completion", "polytope", "iterative", or "none" for
+        unrestored decisions. Rows that the chosen layer leaves infeasible go to the solver.
+        Constraints that hold unknown parameters are priced in training, not restored.
+    rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
+        How integer variables are rounded.
+    network : tuple of int, torch module or callable, optional
+        The network that reads the scaled features: hidden widths, a module to copy, or a
+        function of ``(n_inputs, n_outputs)``. A linear layer is added if its width doesn't fit.
+    epochs, batch_size, learning_rate : optional
+        They apply to each stage of training. By default the method sets them from the data's size.
+    validation_fraction : float, default=0.1
+        The share of rows that selects the best epoch.
+    warm_start : bool, default=False
+        Continue from the last fit's networks.
+    device : str, default="cpu"
+        Where to train. Prediction runs on the CPU.
+    n_jobs : int, optional
+        The joblib workers that solve labels, for methods that need them.
+    random_state : int, Generator or RandomState, optional
+
+    Attributes
+    ----------
+    method_, feasibility_ : Method, Feasibility
+        The recipes that were used.
+    history_ : History
+    fit_seconds_ : float
+
+    Examples
+    --------
+    >>> from ltof_gym.datasets import make_portfolio
+    >>> problem, X, y = make_portfolio(n_samples=200, n_assets=5, random_state=0)
+    >>> model = LtOFRegressor(problem, epochs=2, random_state=0).fit(X, y)
+    >>> model.predict(X[:2]).sum(1).round(9)
+    array([1., 1.])
+    """
+
+    networks_: dict[str, ScaledNetwork]
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: str | Method = "auto",
+        *,
+        feasibility: str | Feasibility | None = "auto",
+        rounding: Any = "auto",
+        network: Any = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_fraction: float = 0.1,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.problem = problem
+        self.method = method
+        self.feasibility = feasibility
+        self.rounding = rounding
+        self.network = network
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on features `X` and true parameters `y`, or on parameters `X` alone."""
+        started = time.perf_counter()
+        networks = self._networks_to_continue(X, y)
+        if networks and hasattr(self, "feature_names_in_"):
+            X = in_column_order(X, self.feature_names_in_)
+        rows, params = self._fitting_data(X, y)
+        decided = getattr(self.problem, "first_stage", None) or self.problem
+        with seeded(self.random_state) as rng:
+            task = Task(
+                decided, rows, params, self.known_, rng, History(), networks,
+                self.network, self.rounding, self.epochs, self.batch_size, self.learning_rate,
+                self.validation_fraction, self.device, self.n_jobs,
+            )  # fmt: skip
+            self.method_ = copy.copy(select_method(self.method, task))
+            self.feasibility_ = copy.copy(select_feasibility(self.feasibility, task))
+            layer = self.feasibility_.build(task)
+            model = self.method_.train(task, layer)
+            predictor = None if self.known_ else fit_parameter_model(task)
+        self.runner_ = Runner(Decider(model, layer, predictor, self.problem), rows.shape[1])
+        self.parameter_runner_ = None if predictor is None else Runner(predictor, rows.shape[1])
+        self.networks_, self.history_, self.problem_ = task.networks, task.history, self.problem
+        self.fit_seconds_ = time.perf_counter() - started
+        return self
+
+    def predict_unrestored(self, X: Any) -> Any:
+        """The method's own decisions, before the feasibility layer. They may be infeasible."""
+        rows = prediction_rows(self, X)
+        decider = self.runner_.module
+        x = Runner(decider.model, rows.shape[1])(rows)
+        if decider.whole is not None:
+            x = decider.complete(x, rows if self.known_ else self._estimate(rows))
+        return self._as_output(x, X, self.problem_.variable_names)
+
+    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A fast, thread-safe function from one 1-D row to one decision, equal to `predict`."""
+        check_is_fitted(self)
+        step, finish = self.runner_.step(), self.runner_.module.finish
+        if self.layer_.exact:
+            return step
+
+        def decide(row: np.ndarray) -> np.ndarray:
+            x, outcome = finish(step(row)[None], np.asarray(row, np.float64)[None])
+            if outcome[0] == Outcome.FAILED:
+                raise failure(np.zeros(1, int))
+            return x[0]
+
+        return decide
+
+    @property
+    def layer_(self) -> Layer:
+        """The fitted feasibility layer."""
+        return self.runner_.module.layer
+
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
+        return self.runner_.module.finish(self.runner_(rows), rows)
+
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        assert self.parameter_runner_ is not None
+        return self.parameter_runner_(rows)
+
+    def _exact_module(self) -> nn.Module:
+        check_is_fitted(self)
+        if not self.layer_.exact:
+            raise ValueError(
+                f"The feasibility layer {type(self.feasibility_).__name__} can't be exported: on "
+                "this problem it checks each row, and then iterates or calls a solver."
+            )
+        return self.runner_.module
+
+    def _networks_to_continue(self, X: Any, y: Any) -> dict[str, ScaledNetwork]:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return {}
+        prediction_rows(self, X)
+        sizes = {(p.n_variables, p.n_parameters) for p in (self.problem, self.problem_)}
+        if len(sizes) > 1 or self.known_ != (y is None):
+            raise ValueError(
+                "warm_start needs a problem of the same size as in the last fit, and y in both "
+                "fits or in neither."
+            )
+        networks = copy.deepcopy(self.networks_)
+        for model in networks.values():
+            model.network.float().requires_grad_(True)
+        return networks
