@@ -1,29 +1,120 @@
 """Running a fitted module on NumPy rows."""
 
 from collections.abc import Callable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from ltof_gym._arrays import as_array, require_finite
 from ltof_gym._specification import Specification
 
+from .program import Program, UntraceableError
+from .tracing import trace
+
 CHUNK_ROWS = 1024
+#: Past this, weights no longer stay in the processor's cache, and batches run faster in torch.
+MAX_CACHED_WEIGHTS = 300_000
+_FLOAT = np.dtype(np.float64)
 
 
 class Runner(Specification):
-    """Evaluates a module that maps a float64 tensor of rows to a tensor of rows."""
+    """Evaluates a module that maps a float64 tensor of rows to a tensor of rows.
+
+    The module is traced into a flat program on first use. One that can't be traced runs in torch.
+    """
 
     def __init__(self, module: nn.Module, n_inputs: int) -> None:
         self.module = module.cpu().double().eval().requires_grad_(False)
         self.n_inputs = n_inputs
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """The module's output for checked rows, computed in chunks."""
-        with torch.no_grad():
-            chunks = range(0, len(rows), CHUNK_ROWS)
-            return np.vstack([self.module(torch.tensor(rows[i : i + CHUNK_ROWS])) for i in chunks])
+    @cached_property
+    def _native(self) -> "_Native | None":
+        try:
+            return _Native(trace(self.module, self.n_inputs))
+        except UntraceableError:
+            return None
 
-    def step(self) -> Callable[[np.ndarray], np.ndarray]:
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        """The module's output for finite float64 rows."""
+        if rows.shape[1:] != (self.n_inputs,):
+            raise ValueError(f"Rows must have {self.n_inputs} columns, not shape {rows.shape}.")
+        native = self._native
+        if native is not None and len(rows) == 1:
+            return native.step(rows[0])[None]
+        if native is not None and native.n_weights <= MAX_CACHED_WEIGHTS:
+            return in_chunks(native.batch, rows, 16 * CHUNK_ROWS)
+        return in_chunks(self._in_torch, rows)
+
+    def step(self) -> Callable[[Any], np.ndarray]:
         """A thread-safe function from one 1-D row to one 1-D result, which checks its input."""
-        return lambda row: self(np.asarray(row, dtype=np.float64)[None])[0]
+        return self._step_in_torch if self._native is None else self._native.step
+
+    def _in_torch(self, rows: np.ndarray) -> np.ndarray:
+        with torch.no_grad():
+            return self.module(torch.tensor(rows)).numpy()
+
+    def _step_in_torch(self, row: Any) -> np.ndarray:
+        return self._in_torch(_checked(row, self.n_inputs)[None])[0]
+
+
+def in_chunks(
+    function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, size: int = CHUNK_ROWS
+) -> np.ndarray:
+    """`function` of `rows`, holding the working memory of only `size` rows at a time."""
+    first = function(rows[:size])
+    if len(rows) <= size:
+        return first
+    results = np.empty((len(rows), *first.shape[1:]), first.dtype)
+    results[:size] = first
+    for start in range(size, len(rows), size):
+        results[start : start + size] = function(rows[start : start + size])
+    return results
+
+
+def _checked(row: Any, width: int) -> np.ndarray:
+    return as_array(row, "The row", (width,))
+
+
+class _Native:
+    """A program, ready for the interpreter."""
+
+    def __init__(self, program: Program) -> None:
+        from .interpreter import assemble, run
+
+        self.run, (self.code, self.memory) = run, assemble(program)
+        self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
+        self.n_weights = program.n_weights
+        # Each call borrows a memory of its own, so threads can't disturb one another.
+        self.spare: list[np.ndarray] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "run"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from .interpreter import run
+
+        vars(self).update(state, run=run)
+
+    def step(self, row: Any) -> np.ndarray:
+        """The result for one 1-D row."""
+        if type(row) is not np.ndarray or row.dtype != _FLOAT or row.shape != self.shape:
+            row = _checked(row, *self.shape)
+        try:
+            memory = self.spare.pop()
+        except IndexError:
+            memory = self.memory.copy()
+        result = np.empty(self.n_outputs)
+        finite = self.run(self.code, memory, row, result)
+        self.spare.append(memory)
+        if not finite:
+            _checked(row, *self.shape)
+        return result
+
+    def batch(self, rows: np.ndarray) -> np.ndarray:
+        rows, results = np.asarray(rows, float), np.empty((len(rows), self.n_outputs))
+        if not self.run(self.code, self.memory.copy(), rows.ravel(), results.ravel()):
+            require_finite(rows, "X")
+        return results

@@ -1,0 +1,257 @@
+"""Running a program at native speed.
+
+The interpreter is compiled once and cached on disk, so a new model starts without a compile.
+Addresses are unsigned, which spares numba its test for negative indices and lets loops vectorize.
+"""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from numba import float64, njit, uint64
+
+from .program import OPERATIONS, Program, narrowest
+
+Numbers: TypeAlias = np.ndarray
+Address: TypeAlias = np.uint64
+
+_CODES = (*OPERATIONS, "linear32", "dots", "dots32")
+(
+    GATHER, WHERE, ABS, SQRT, EXP, LOG, TANH, SIN, COS, ERF, FLOOR, ROUND,
+    ADD, SUB, MUL, DIV, POW, MAX, MIN, LT, LE, EQ,
+    SUM, AMAX, CUMSUM, SORT, LINEAR, LINEAR32, DOTS, DOTS32,
+) = range(len(_CODES))  # fmt: skip
+ONE, FOUR, HEADER, FIELDS = map(np.uint64, (1, 4, 5, 8))
+#: A matrix with fewer outputs than this is applied by inner products, not by adding its rows.
+NARROW = 12
+#: Up to this length, counting ranks in vector registers beats a sort that branches.
+SHORT = 96
+
+_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_kernel = njit(**_INTERNAL)
+_reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
+
+
+def assemble(program: Program) -> tuple[np.ndarray, np.ndarray]:
+    """The code and the initial memory of a compacted program."""
+    steps = [step for step in program.instructions if step.operation != "constant"]
+    # After the program's own numbers comes scratch space, and then the matrices.
+    blocks = [program.constants()[1], np.zeros(max((step.group for step in steps), default=0))]
+    tables: list[int] = []
+    code = [len(steps), program.n_inputs, program.output[0], len(program.output), program.size]
+    for step in steps:
+        name, (a, b, c) = step.operation, ([x[0] for x in step.operands] + [0] * 3)[:3]
+        if name == "gather":
+            a = int(HEADER + FIELDS * len(steps)) + len(tables)
+            tables += step.operands[0].tolist()
+        elif name == "linear":
+            matrix, c = narrowest(step.values), sum(map(len, blocks))
+            if matrix.shape[1] < NARROW:
+                name, matrix = "dots", matrix.T
+            if matrix.dtype == np.float32:
+                name, c = f"{name}32", 2 * c
+            blocks.append(np.pad(matrix.ravel(), (0, matrix.size % 2)).view(np.float64))
+        groups = len(step.operands[0]) // step.group
+        code += [_CODES.index(name), step.start, step.size, a, b, c, groups, step.group]
+    return np.array(code + tables, dtype=np.uint64), np.concatenate(blocks)
+
+
+@_reordering
+def _add_rows(
+    m: Numbers, out: Address, n: Address, x: Address, length: Address, weights: Numbers,
+    w: Address, scratch: Address,
+) -> None:  # fmt: skip
+    # Inputs that a ReLU zeroed are skipped, and four rows at a time quarter the stores.
+    used = m.view(np.uint64)
+    end = scratch
+    for k in range(length):
+        used[end] = k
+        end += uint64(m[x + k] != 0)
+    at = scratch
+    while at + FOUR <= end:
+        k0, k1, k2, k3 = used[at], used[at + ONE], used[at + uint64(2)], used[at + uint64(3)]
+        x0, x1, x2, x3 = m[x + k0], m[x + k1], m[x + k2], m[x + k3]
+        w0, w1, w2, w3 = w + k0 * n, w + k1 * n, w + k2 * n, w + k3 * n
+        for i in range(n):
+            pair = x0 * weights[w0 + i] + x1 * weights[w1 + i]
+            m[out + i] += pair + x2 * weights[w2 + i] + x3 * weights[w3 + i]
+        at += FOUR
+    for rest in range(at, end):
+        x0, w0 = m[x + used[rest]], w + used[rest] * n
+        for i in range(n):
+            m[out + i] += x0 * weights[w0 + i]
+
+
+@_reordering
+def _add_dots(
+    m: Numbers, out: Address, n: Address, x: Address, length: Address, weights: Numbers, w: Address
+) -> None:
+    for i in range(n):
+        total = 0.0
+        for k in range(length):
+            total += m[x + k] * weights[w + i * length + k]
+        m[out + i] += total
+
+
+@_kernel
+def _shell_sort(m: Numbers, out: Address, x: Address, length: Address) -> None:
+    # Numba's own sort takes longer to compile than all the rest of this file.
+    for i in range(length):
+        m[out + i] = m[x + i]
+    gap = length
+    while gap > ONE:
+        gap = gap // uint64(3) + ONE
+        for at in range(out + gap, out + length):
+            value, place = m[at], uint64(at)
+            while place >= out + gap and m[place - gap] > value:
+                m[place] = m[place - gap]
+                place -= gap
+            m[place] = value
+
+
+@_kernel
+def _sort(m: Numbers, out: Address, x: Address, length: Address) -> None:
+    if length > SHORT:
+        _shell_sort(m, out, x, length)
+        return
+    for i in range(length):
+        m[out + i] = -np.inf
+    for i in range(length):
+        value, rank = m[x + i], uint64(0)
+        for k in range(length):
+            rank += uint64(m[x + k] < value)
+        m[out + rank] = value
+    # Equal values share a rank, which leaves the places after it empty.
+    for i in range(ONE, length):
+        m[out + i] = max(m[out + i], m[out + i - ONE])
+
+
+@_kernel
+def _accumulate(m: Numbers, op: Address, out: Address, x: Address, length: Address) -> None:
+    value = -np.inf if op == AMAX else 0.0
+    for k in range(length):
+        value = max(value, m[x + k]) if op == AMAX else value + m[x + k]
+        if op == CUMSUM:
+            m[out + k] = value
+    if op != CUMSUM:
+        m[out] = value
+
+
+@njit(inline="always")
+def _execute(code: Numbers, m: Numbers) -> None:
+    narrow, scratch = m.view(np.float32), code[4]
+    for step in range(code[0]):
+        at = HEADER + step * FIELDS
+        op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
+        a, b, c = code[at + uint64(3)], code[at + FOUR], code[at + uint64(5)]
+        if op == GATHER:
+            for i in range(n):
+                m[out + i] = m[code[a + i]]
+        elif op == WHERE:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] != 0 else m[c + i]
+        elif op == ADD:
+            for i in range(n):
+                m[out + i] = m[a + i] + m[b + i]
+        elif op == SUB:
+            for i in range(n):
+                m[out + i] = m[a + i] - m[b + i]
+        elif op == MUL:
+            for i in range(n):
+                m[out + i] = m[a + i] * m[b + i]
+        elif op == DIV:
+            for i in range(n):
+                m[out + i] = m[a + i] / m[b + i]
+        elif op == MAX:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] < m[b + i] else m[a + i]
+        elif op == MIN:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] > m[b + i] else m[a + i]
+        elif op == LT:
+            for i in range(n):
+                m[out + i] = m[a + i] < m[b + i]
+        elif op == LE:
+            for i in range(n):
+                m[out + i] = m[a + i] <= m[b + i]
+        elif op == EQ:
+            for i in range(n):
+                m[out + i] = m[a + i] == m[b + i]
+        elif op == POW:
+            for i in range(n):
+                m[out + i] = m[a + i] ** m[b + i]
+        elif op == ABS:
+            for i in range(n):
+                m[out + i] = abs(m[a + i])
+        elif op == SQRT:
+            for i in range(n):
+                m[out + i] = np.sqrt(m[a + i])
+        elif op == EXP:
+            for i in range(n):
+                m[out + i] = np.exp(m[a + i])
+        elif op == LOG:
+            for i in range(n):
+                m[out + i] = np.log(m[a + i])
+        elif op == TANH:
+            for i in range(n):
+                m[out + i] = np.tanh(m[a + i])
+        elif op == SIN:
+            for i in range(n):
+                m[out + i] = np.sin(m[a + i])
+        elif op == COS:
+            for i in range(n):
+                m[out + i] = np.cos(m[a + i])
+        elif op == FLOOR:
+            for i in range(n):
+                m[out + i] = np.floor(m[a + i])
+        elif op == ROUND:
+            for i in range(n):
+                m[out + i] = np.rint(m[a + i])
+        elif op == ERF:
+            for i in range(n):
+                m[out + i] = math.erf(m[a + i])
+        else:
+            groups, length = code[at + uint64(6)], code[at + uint64(7)]
+            n //= groups
+            for _ in range(groups):
+                if op == SORT:
+                    _sort(m, out, a, length)
+                elif op < SORT:
+                    _accumulate(m, op, out, a, length)
+                else:
+                    for i in range(n):
+                        m[out + i] = m[b + i]
+                    if op == LINEAR:
+                        _add_rows(m, out, n, a, length, m, c, scratch)
+                    elif op == LINEAR32:
+                        _add_rows(m, out, n, a, length, narrow, c, scratch)
+                    elif op == DOTS:
+                        _add_dots(m, out, n, a, length, m, c)
+                    else:
+                        _add_dots(m, out, n, a, length, narrow, c)
+                out, a, b = out + n, a + length, b + n
+
+
+_VECTOR = float64[::1]
+
+
+@njit(
+    (uint64[::1], _VECTOR, float64[:].copy(readonly=True), _VECTOR), cache=True, nogil=True,
+    error_model="numpy",
+)  # fmt: skip
+def _run(code: Numbers, m: Numbers, rows: Numbers, results: Numbers) -> bool:
+    n_inputs, output, n_outputs = code[1], code[2], code[3]
+    for row in range(uint64(len(rows)) // n_inputs):
+        for i in range(n_inputs):
+            m[i] = rows[row * n_inputs + i]
+            if not np.isfinite(m[i]):
+                return False
+        _execute(code, m)
+        for i in range(n_outputs):
+            results[row * n_outputs + i] = m[output + i]
+    return True
+
+
+#: ``run(code, memory, rows, results)`` on flattened float64 rows; False at a value that is not
+#: finite. It skips numba's dispatch on types, which would take longer than a small network.
+run = _run.get_overload(_run.signatures[0])

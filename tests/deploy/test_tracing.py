@@ -1,0 +1,152 @@
+"""Traced programs against torch itself, in each of the three back ends."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from estimators.deploy.c_source import to_c
+from estimators.deploy.onnx_file import to_onnx
+from estimators.deploy.program import UntraceableError
+from estimators.deploy.runner import Runner
+from estimators.deploy.tracing import trace
+from estimators.networks import MLP
+from ltof_gym.structure import project_onto_simplex
+
+WIDTH = 6
+LEVELS = torch.tensor([[0.0, 1.0, 5.0], [2.0, 3.0, 4.0]], dtype=torch.float64)
+MATRIX = torch.tensor(np.random.default_rng(0).normal(size=(WIDTH, 20)))
+
+
+class Formula(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x).double().reshape(len(x), -1)
+
+
+def written_in_place(x):
+    out = torch.ones(len(x), 5, dtype=x.dtype)
+    out[:, 1:3] = x[:, 4:]
+    out[:, 2] += x[:, 0]
+    return out.mul_(2).relu_()
+
+
+def seeded_network(*layers):
+    for parameter in nn.Sequential(*layers).parameters():
+        parameter.data = torch.tensor(np.random.default_rng(1).normal(size=parameter.shape)).float()
+    return nn.Sequential(*layers)
+
+
+FORMULAS = {
+    "arithmetic": lambda x: (1 - x) * x / (2 + x.abs()) + torch.add(x, x**3, alpha=0.1) - x**2,
+    "smooth": lambda x: x.sin() + x.cos() + x.exp().log1p().sqrt() + x.tanh() + x.abs() ** 1.5,
+    "rounding": lambda x: (3 * x).round() + x.floor() + x.ceil() + x.long() + x.sign(),
+    "logic": lambda x: torch.where((x > 0) & ~(x >= 1) | (x == -1) | (x != x), x, 2.0),
+    "any": lambda x: torch.stack([(x > 1).any(1), (x < 1).all(1), (x > 0).sum(1)], 1),
+    "clamp": lambda x: x.clamp(-1, torch.inf).clamp(max=x[:, :1]) + x.clamp_min(0.3),
+    "views": lambda x: torch.cat([x.view(-1, 2, 3).mT.flatten(1), x.flip(1)[:, [0, 0, 3]]], 1),
+    "padding": lambda x: F.pad(x, (1, 2), value=3.0).roll(1, 1),
+    "reductions": lambda x: x.amin(1) + x.mean(1) + x.max(1).values + x.norm(dim=1) + x.var(1),
+    "middle axis": lambda x: x.view(-1, 3, 2).cumsum(1).sort(1).values.sum(2),
+    "simplex": project_onto_simplex,
+    "long sort": lambda x: (x.repeat(1, 20) * torch.arange(120)).sort(1).values,
+    "lookup": lambda x: LEVELS[torch.arange(2), x.view(-1, 2, 3).argmax(-1)],
+    "gather": lambda x: (
+        x.gather(1, x.argmin(1, keepdim=True)) + LEVELS[0][x[:, :3].argmax(1)][:, None]
+    ),
+    "one hot": lambda x: F.one_hot(x.argmax(1), WIDTH) + (0 * x).scatter(1, x.argmin(1, True), 1.0),
+    "softmax": lambda x: x.softmax(1) + x.sigmoid() + x.log_softmax(1),
+    "products": lambda x: x @ MATRIX + (MATRIX.T @ x[..., None])[..., 0],
+    "outer": lambda x: x.view(-1, 3, 2) @ x.view(-1, 2, 3),
+    "sparse": lambda x: (0 * x).index_add(1, torch.tensor([0, 0, 2]), x[:, :3]),
+    "in place": written_in_place,
+    "empty parts": lambda x: torch.cat([x[:, :0] * 2, x[:, :0] @ MATRIX[:0], x], 1),
+}
+MODULES = {name: Formula(function) for name, function in FORMULAS.items()} | {
+    "mlp": seeded_network(MLP(WIDTH, 3, [33, 16])),
+    "activations": seeded_network(
+        nn.Linear(WIDTH, 13), nn.LayerNorm(13), nn.SELU(), nn.Dropout(), nn.BatchNorm1d(13),
+        nn.SiLU(), nn.LeakyReLU(), nn.Softplus(), nn.GELU("tanh"), nn.Hardtanh(), nn.ELU(),
+    ),
+}  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def rows():
+    random = np.random.default_rng(0).normal(size=(40, WIDTH))
+    # Ties and exact halves are where sorting and rounding differ between libraries.
+    return np.vstack([random, np.round(2 * random) / 2])
+
+
+def expected(module, rows):
+    return module.double().eval()(torch.tensor(rows)).detach().numpy()
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_the_interpreter_agrees_with_torch(name, rows):
+    runner = Runner(MODULES[name], WIDTH)
+    trace(runner.module, WIDTH)
+    np.testing.assert_allclose(runner(rows), expected(MODULES[name], rows), atol=1e-11)
+    np.testing.assert_array_equal(list(map(runner.step(), rows)), runner(rows))
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_onnxruntime_agrees_with_torch(name, rows):
+    model = to_onnx(trace(MODULES[name].double().eval(), WIDTH))
+    onnx.checker.check_model(model, full_check=True)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    for batch in (rows, rows[:1]):
+        result = session.run(None, {"X": batch})[0]
+        np.testing.assert_allclose(result, expected(MODULES[name], batch), atol=1e-11)
+
+
+def test_c_agrees_with_torch(rows, tmp_path, load_c):
+    for index, module in enumerate(MODULES.values()):
+        source = to_c(trace(module.double().eval(), WIDTH), f"f{index}", {})
+        (tmp_path / f"{index}.c").write_text(source)
+    call = load_c(*tmp_path.glob("*.c"))
+    for index, (name, module) in enumerate(MODULES.items()):
+        truth = expected(module, rows)
+        results = [call(f"f{index}", row, truth.shape[1]) for row in rows]
+        np.testing.assert_allclose(results, truth, atol=1e-11, err_msg=name)
+    assert call("f0", np.full(WIDTH, np.nan), WIDTH) is None
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (lambda x: x if x.sum() > 1e9 else 2 * x, "branches"),
+        (lambda x: torch.tensor(x.numpy() * 2), "numpy"),
+        (lambda x: x.argsort(1), "indices of a sort"),
+        (lambda x: x.float(), "float32"),
+    ],
+)
+def test_an_untraceable_module_is_named_and_still_runs(function, cause, rows):
+    with pytest.raises(UntraceableError, match=cause):
+        trace(Formula(function), WIDTH)
+    runner = Runner(Formula(function), WIDTH)
+    np.testing.assert_array_equal(runner(rows), expected(Formula(function), rows))
+    np.testing.assert_array_equal(runner.step()(rows[0]), runner(rows)[0])
+
+
+def test_a_step_checks_its_row(rows):
+    step = Runner(MODULES["mlp"], WIDTH).step()
+    np.testing.assert_array_equal(step([1, 2, 3, 4, 5, 6]), step(np.arange(1.0, 7.0)))
+    np.testing.assert_array_equal(step(np.asfortranarray(rows)[0]), step(rows[0]))
+    for bad, cause in [(np.zeros(5), "shape"), (rows, "shape"), (np.full(6, np.nan), "NaN")]:
+        with pytest.raises(ValueError, match=cause):
+            step(bad)
+
+
+def test_one_step_serves_several_threads(rows):
+    runner, many = Runner(MODULES["mlp"], WIDTH), np.tile(rows, (30, 1))
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(runner.step(), many)), runner(many))
