@@ -3,6 +3,7 @@
 from .actions import ActionSet
 from .base import ControlSystem
 from .building import building
+from .checks import check_system
 from .linear import LinearSystem, is_linear
 from .observation import ObservationLayout
 
@@ -12,5 +13,6 @@ __all__ = [
     "LinearSystem",
     "ObservationLayout",
     "building",
+    "check_system",
     "is_linear",
 ]

@@ -82,16 +82,19 @@ class ObservationLayout:
             )
         return as_rows(X, "X", self.size, self.names)
 
-    def futures(self, X: np.ndarray, y: Any = None, n_previews: int = 2) -> np.ndarray:
+    def futures(
+        self, X: np.ndarray, y: Any = None, n_previews: int = 2, chosen: Any = slice(None)
+    ) -> np.ndarray:
         """The signals from each row's current step on, of shape (rows, steps, n_signals).
 
         They are read from `y`. Without it, `n_previews` previews are chained, each from the row
-        that is `horizon` rows later: the true sequel where rows are one step apart.
+        that is `horizon` rows later: the true sequel where rows are one step apart. `chosen`
+        indexes the rows to return.
         """
         if y is None or not self.n_signals:
-            later = np.arange(len(X))[:, None] + self.horizon * np.arange(n_previews)
+            later = np.arange(len(X))[chosen, None] + self.horizon * np.arange(n_previews)
             chained = self.split(X)[1][later % len(X)]
-            return chained.reshape(len(X), n_previews * self.horizon, self.n_signals)
+            return chained.reshape(len(later), n_previews * self.horizon, self.n_signals)
         values = as_floats(y, "y")
         width = values[0].size if values.ndim > 1 and len(values) else 0
         if len(values) != len(X) or width % self.n_signals or width < self.horizon * self.n_signals:
@@ -101,4 +104,4 @@ class ObservationLayout:
                 "make_scenarios."
             )
         require_finite(values, "y")
-        return values.reshape(len(X), -1, self.n_signals)
+        return values.reshape(len(X), -1, self.n_signals)[chosen]

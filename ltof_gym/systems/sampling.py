@@ -94,3 +94,13 @@ def synthetic_signals(
         noise[1:] *= np.sqrt(1 - pole**2)
         series += np.sqrt(share) * lfilter([1.0], [1.0, -pole], noise, axis=0)
     return low + (high - low) * ndtr(series)
+
+
+def probe_rows(system: "ControlSystem") -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """A few plausible states, memories, relaxed actions and signals, to try a formula on."""
+    rng, scales, n_rows = np.random.default_rng(0), system.scales, 7
+    x = scales.state_center + scales.state * rng.uniform(-1, 1, (n_rows, system.n_states))
+    action = scales.action_center + scales.action * rng.uniform(-1, 1, (n_rows, system.n_actions))
+    low, high = np.where(np.isnan(system.signal_ranges), [0.5, 1.5], system.signal_ranges).T
+    signals = rng.uniform(low, high, (n_rows, system.n_signals))
+    return x, memories(system, n_rows, rng), action, signals

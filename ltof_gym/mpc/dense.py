@@ -1,0 +1,103 @@
+"""DAQP on a program whose states have been eliminated."""
+
+import daqp
+import numpy as np
+from scipy import linalg
+
+from ltof_gym.mpc.program import LinearProgram
+
+BINARY, INFINITY = 16, 1e30
+STATUSES = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
+
+#: Past this growth of a state over the horizon, plain elimination loses too many digits.
+MAX_GROWTH = 300.0
+#: The curvature lent to binaries, as a share of their own linear or quadratic cost.
+BINARY_CURVATURE = 1e-2
+
+
+class Condensed:
+    """The program over `w`, where ``z = basis @ w + shift @ p`` meets the dynamics.
+
+    Usually `w` is the input variables. For a very unstable plant, whose states would then grow
+    without limit, the basis is orthonormal.
+    """
+
+    def __init__(self, program: LinearProgram) -> None:
+        n, dynamics, drive = program.n_controls, program.dynamics.toarray(), program.drive.toarray()
+        with np.errstate(all="ignore"):
+            solved = linalg.solve_triangular(
+                dynamics[:, n:], np.hstack([-dynamics[:, :n], drive]), lower=True
+            )
+            poles = np.abs(np.linalg.eigvals(program.system.A))  # type: ignore[attr-defined]
+            self.is_plain = poles.max() ** program.horizon <= MAX_GROWTH
+        if self.is_plain:
+            basis = np.vstack([np.eye(n), solved[:, :n]])
+            shift = np.vstack([np.zeros((n, drive.shape[1])), solved[:, n:]])
+        else:
+            q, r = linalg.qr(dynamics.T)
+            basis = q[:, len(drive) :]
+            shift = q[:, : len(drive)] @ linalg.solve_triangular(r[: len(drive)], drive, trans="T")
+        self.basis, self.shift = basis[:n], shift[:n]
+        hessian = basis.T @ (program.hessian @ basis)
+        gradient = basis.T @ (program.hessian @ shift + program.gradient.toarray())
+
+        # eps (b² - b) is zero at both values of a binary, and makes the Hessian definite.
+        code = program.encoding
+        binaries = self.basis[program.binary]
+        own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(binaries)]
+        own = np.where(own > 0, own, np.einsum("ij,jk,ik->i", binaries, hessian, binaries) / 100)
+        eps = BINARY_CURVATURE * np.maximum(own, 1e-5 * hessian.diagonal().max())[:, None]
+        hessian += 2 * binaries.T @ (eps * binaries)
+        gradient += 2 * binaries.T @ (eps * self.shift[program.binary])
+        gradient[:, -1] -= binaries.T @ eps[:, 0]
+
+        scale = hessian.diagonal().max() or 1.0
+        self.hessian = (hessian + hessian.T) / (2 * scale)
+        self.matrix = (program.matrix @ basis)[n if self.is_plain else 0 :]
+        moved = program.matrix @ shift
+        data = np.vstack([gradient / scale, program.upper - moved, program.lower - moved])
+        # Most bounds are constants, which are left out of the product at each step.
+        self.constant = np.clip(np.asarray(data)[:, -1], -INFINITY, INFINITY)
+        data = np.asarray(data)[:, :-1] * (np.abs(self.constant) < INFINITY)[:, None]
+        self.varying = np.flatnonzero(data.any(1))
+        self.data = np.column_stack([data, self.constant])[self.varying]
+        self.sense = np.zeros(len(moved), dtype=np.intc)
+        self.sense[:n][program.binary] = BINARY
+
+
+class Daqp:
+    """A workspace for one thread. Each solve starts from the last one's active set."""
+
+    def __init__(self, problem: Condensed) -> None:
+        self.problem, self.values = problem, problem.constant.copy()
+        n = len(problem.hessian)
+        self.gradient, self.upper, self.lower = np.split(self.values, [n, n + len(problem.sense)])
+        self.model: daqp.Model | None = None
+        self.seconds = 0.0
+
+    def __call__(
+        self, p: np.ndarray, margin: np.ndarray | None, seconds: float
+    ) -> tuple[np.ndarray | None, str]:
+        problem = self.problem
+        self.values[problem.varying] = problem.data @ p
+        upper, lower = self.upper, self.lower
+        if margin is not None:
+            upper, lower = upper + margin, lower - margin
+        # DAQP keeps pointers into the arrays that it is given.
+        self.sides = upper, lower
+        if self.model is None:
+            self.model, self.seconds, self.sense = daqp.Model(), 0.0, problem.sense.copy()
+            self.model.settings = {"primal_tol": 1e-8}
+            arguments = (problem.hessian, self.gradient, problem.matrix, upper, lower, self.sense)
+            flag = self.model.setup(*arguments)[0]
+        else:
+            flag = self.model.update(f=self.gradient, bupper=upper, blower=lower)
+        if flag >= 0:
+            if seconds != self.seconds:
+                self.model.settings, self.seconds = {"time_limit": seconds}, seconds
+            w, _, flag, _ = self.model.solve()
+        if flag != 1:
+            self.model = None
+        if flag not in (1, 5):
+            return None, STATUSES.get(flag, "failed")
+        return w if problem.is_plain else problem.basis @ w + problem.shift @ p, STATUSES[flag]

@@ -1,0 +1,71 @@
+"""One whole step of a plant, as simulations and environments take it."""
+
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+from ltof_gym import ops
+from ltof_gym._specification import Specification
+from ltof_gym.ops import Array
+from ltof_gym.systems._traced import Formula, traced
+from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.sampling import probe_rows
+
+#: Past this many states and inputs, NumPy's matrix products beat scalar instructions.
+MAX_TRACED_SIZE = 40
+#: An action that moves by less than this share of its scale counts as admissible.
+ADMISSIBLE = 1e-6
+
+
+class Transition(Specification):
+    """Maps rows ``[x, memory, action, signals]`` to what the step leaves.
+
+    The action is first moved to the nearest admissible one. `plant` gives the dynamics, and
+    `system` the costs and limits. Call `apply`, and read its columns with the attributes.
+
+    Attributes
+    ----------
+    x, memory : slice
+        The next state and memory. They sit in the same columns as in the input.
+    action : slice
+        The action that was applied, likewise.
+    violation : slice
+        How far each state was out of bounds before the step.
+    cost, correction : int
+        The stage cost, and the largest change made to the action as a share of its scale.
+    """
+
+    def __init__(self, system: ControlSystem, plant: ControlSystem | None = None) -> None:
+        self.system, self.plant = system, system if plant is None else plant
+        for size in ("n_states", "n_inputs", "n_integers", "n_disturbances"):
+            if getattr(self.plant, size) != getattr(system, size):
+                raise ValueError(
+                    f"The plant has {size}={getattr(plant, size)}, but the system has "
+                    f"{getattr(system, size)}."
+                )
+        widths = (0, system.n_states, system.n_memory, system.n_actions, system.n_states)
+        parts = (slice(*ends) for ends in pairwise(accumulate(widths)))
+        self.x, self.memory, self.action, self.violation = parts
+        self.cost, self.correction = self.violation.stop, self.violation.stop + 1
+
+    @cached_property
+    def apply(self) -> Formula:
+        """The function from C-ordered float64 rows to rows."""
+        if self.system.n_states + self.system.n_actions > MAX_TRACED_SIZE:
+            return self._formula
+        return traced(self._formula, np.hstack(probe_rows(self.system)))
+
+    def _formula(self, rows: Array) -> Array:
+        system, plant = self.system, self.plant
+        x, memory, wanted = rows[:, self.x], rows[:, self.memory], rows[:, self.action]
+        signals = rows[:, self.action.stop :]
+        action = system.actions.admissible(wanted, memory, nearest=True)
+        own = signals[:, : system.n_disturbances]
+        unused = np.zeros((len(rows), plant.n_signals - plant.n_disturbances))
+        after = plant.step(x, action, signals if plant is system else np.hstack([own, unused]))
+        cost = system.stage_cost(x, action, signals, memory)
+        correction = ops.amax(ops.abs(action - wanted) / system.scales.action)
+        parts = [after, system.actions.next_memory(memory, action), action]
+        parts += [system.violation(x, signals), cost[:, None], correction[:, None]]
+        return ops.concatenate(parts)
