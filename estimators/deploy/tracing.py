@@ -37,8 +37,14 @@ def trace(module: nn.Module, n_inputs: int) -> Program:
     tracer = _Tracer(n_inputs)
     row = torch.zeros(1, n_inputs, dtype=torch.float64)
     tracer.assign(row, np.arange(n_inputs))
-    with torch.no_grad(), _NoEscape(tracer), tracer:
-        result = module(row)
+    try:
+        with torch.no_grad(), _NoEscape(tracer), tracer:
+            result = module(row)
+    except UntraceableError:
+        raise
+    except (RuntimeError, TypeError, IndexError) as error:
+        # A form of an operator that the rules don't cover. A true fault recurs in plain torch.
+        raise UntraceableError(f"tracing it raised {error!r}") from error
     tracer.program.output = tracer.locate(result).flatten()
     return tracer.program.compacted()
 

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from ..problems.base import MAX_VARIABLES
+
 N_FEATURES = 50
 HIDDEN_WIDTH = 64
 MAX_VALUES = 2**30
@@ -11,6 +13,8 @@ MAX_VALUES = 2**30
 
 def generator(random_state: Any, n_samples: int, width: int) -> np.random.Generator:
     """The generator of a data set, once its size is known to be sensible."""
+    if not 1 <= width <= MAX_VARIABLES:
+        raise ValueError(f"A problem has 1 to {MAX_VARIABLES} variables, not {width}.")
     if not 1 <= n_samples <= MAX_VALUES // max(width, HIDDEN_WIDTH):
         raise ValueError(
             f"n_samples must be between 1 and {MAX_VALUES // max(width, HIDDEN_WIDTH):,} for "

@@ -76,11 +76,36 @@ def default_solver(problem: "Problem") -> RowSolver:
     if cost is not None and problem.is_polyhedral:
         exact = quadratic_solver(polyhedron(problem), cost.hessian)
         return lambda params: exact(cost.offset + cost.slope @ params, params)
-    ipopt = Ipopt(
-        problem.evaluate, problem.lower, problem.upper, problem.n_parameters, problem.integrality
-    )
+    needed = _independent_equalities(problem)
+
+    def formula(x: ops.Array, params: ops.Array) -> tuple[ops.Array, ops.Array, ops.Array]:
+        cost, inequalities, equalities = problem.evaluate(x, params)
+        return cost, *_split_redundant(inequalities, equalities, needed)
+
+    ipopt = Ipopt(formula, problem.lower, problem.upper, problem.n_parameters, problem.integrality)
     starts = starting_points(problem)
     return lambda params: ipopt.best(params, starts)[:2]
+
+
+def _independent_equalities(problem: "Problem") -> np.ndarray:
+    """A mask over the equalities that leaves out linear rows spanned by other linear rows."""
+    from scipy.linalg import qr
+
+    matrix = problem.linear_equalities.matrix
+    needed = np.ones(len(problem.uncertain_constraints[1]), dtype=bool)
+    if len(matrix):
+        lengths = np.linalg.norm(matrix, axis=1)
+        triangle, order = qr(matrix.T / np.where(lengths > 0, lengths, 1), mode="r", pivoting=True)
+        needed[order[np.count_nonzero(np.abs(np.diag(triangle)) > 1e-10) :]] = False
+    return needed
+
+
+def _split_redundant(
+    inequalities: ops.Array, equalities: ops.Array, needed: np.ndarray
+) -> tuple[ops.Array, ops.Array]:
+    """IPOPT needs independent equalities. The others become narrow bands, so they still count."""
+    spare = equalities[:, ~needed]
+    return ops.concatenate([inequalities, spare - 5e-7, -spare - 5e-7]), equalities[:, needed]
 
 
 def starting_points(problem: "Problem") -> np.ndarray:
@@ -88,6 +113,8 @@ def starting_points(problem: "Problem") -> np.ndarray:
     rng = np.random.default_rng(0)
     shape = (problem.n_starts, problem.n_variables)
     share, steps = rng.uniform(size=shape), rng.normal(size=shape)
+    # Mirrored pairs look on both sides of the middle.
+    steps[2::2] = -steps[1:-1:2]
     steps *= np.arange(problem.n_starts)[:, None]
     share[0] = 0.5
     has_lower, has_upper = np.isfinite(problem.lower), np.isfinite(problem.upper)
@@ -130,8 +157,11 @@ def _smooth_projector(
         constraints = problem.evaluate(x, row[:, n:])
         return (
             ((x - row[:, :n]) ** 2).sum(-1) / 2,
-            constraints.inequalities[:, inequalities],
-            constraints.equalities[:, equalities],
+            *_split_redundant(
+                constraints.inequalities[:, inequalities],
+                constraints.equalities[:, equalities],
+                _independent_equalities(problem)[equalities],
+            ),
         )
 
     ipopt = Ipopt(distance, problem.lower, problem.upper, width, problem.integrality)
