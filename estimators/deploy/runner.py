@@ -86,7 +86,7 @@ class _Native:
 
         self.run, (self.code, self.memory) = run, assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
-        self.n_weights = program.n_weights
+        self.n_inputs, self.n_weights = program.n_inputs, program.n_weights
         # Each call borrows a memory of its own, so threads can't disturb one another.
         self.spare: list[np.ndarray] = []
 
@@ -101,7 +101,7 @@ class _Native:
     def step(self, row: Any) -> np.ndarray:
         """The result for one 1-D row."""
         if type(row) is not np.ndarray or row.dtype != _FLOAT or row.shape != self.shape:
-            row = _checked(row, *self.shape)
+            row = _checked(row, self.n_inputs)
         try:
             memory = self.spare.pop()
         except IndexError:
@@ -110,7 +110,7 @@ class _Native:
         finite = self.run(self.code, memory, row, result)
         self.spare.append(memory)
         if not finite:
-            _checked(row, *self.shape)
+            _checked(row, self.n_inputs)
         return result
 
     def batch(self, rows: np.ndarray) -> np.ndarray:

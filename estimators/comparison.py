@@ -1,0 +1,195 @@
+"""Fitted estimators beside their baselines, in one table."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from ltof_gym.metrics import assess
+from ltof_gym.simulation import policy_horizon, simulate, simulate_scenarios
+
+from ._validation import prediction_rows
+from .baselines.mpc import MPCPolicy
+from .baselines.solved import SolvingEstimator
+from .baselines.two_stage import TwoStageRegressor
+from .decisions import DecisionEstimator, parameter_rows
+
+#: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.
+BLOCKS = 20
+TIMED_ROWS = 50
+
+
+def compare(
+    estimators: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    train: tuple[Any, Any] | None = None,
+    disturbances: Any = None,
+    initial_states: Any = None,
+    baselines: bool = True,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Evaluate fitted estimators on held-out data, beside the baselines for their task.
+
+    Decision models are set beside two-stage, or beside the solver if the parameters are known.
+    Controllers are set beside exact and relax-and-round MPC with the first one's horizon.
+
+    Parameters
+    ----------
+    estimators : estimator, list of them, or dict from names to them
+        Fitted on one problem or plant. Pipelines are accepted.
+    X, y : array-like, optional
+        Test features and true parameters, or scenario rows as from ``make_scenarios``.
+    train : (X, y), optional
+        The data to fit two-stage on. Without it, two-stage solves for the first estimator's
+        `predict_parameters`, and has no fit time.
+    disturbances, initial_states : array-like, optional
+        For controllers, in place of `X`: one long closed loop, as in ``simulate``.
+    baselines : bool, default=True
+    n_jobs : int, optional
+        The joblib workers for reference solves and MPC runs.
+
+    Returns
+    -------
+    DataFrame
+        A row for each estimator. Decisions have the relative ``regret`` and the ``feasible``
+        share. Controllers have the mean ``cost`` of a step, with violations priced, and the
+        ``violating`` and ``unsolved`` shares of steps. Both have ``standard_error``,
+        ``max_violation``, ``fit_seconds``, and ``decision_seconds`` for one row on its own.
+        Decisions also have ``batch_seconds``, for a row among all of `X`.
+    """
+    models = _named(estimators)
+    first = next(iter(models.values()))
+    if isinstance(_last(first), DecisionEstimator):
+        if X is None:
+            raise ValueError("Pass the test rows X to compare decision models.")
+        added = _decision_baselines(first, X, train) if baselines else {}
+        rows = {name: _decisions(m, X, y, n_jobs) for name, m in _joined(models, added).items()}
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    if (X is None) == (disturbances is None) and _last(first).system.n_signals:
+        raise ValueError("Pass either scenario rows X or disturbances to compare controllers.")
+    system = _last(first).system
+    horizons = [policy_horizon(system, model) for model in models.values()]
+    added = _control_baselines(system, _last(first).horizon) if baselines else {}
+    rows = {}
+    for name, model in _joined(models, added).items():
+        if X is None:
+            # Longer previews end sooner, and costs compare only over the same steps.
+            steps = None if disturbances is None else len(disturbances) - max(horizons) + 1
+            run = simulate(
+                system, model, disturbances, initial_states, n_steps=steps, n_jobs=n_jobs
+            )
+        else:
+            run = simulate_scenarios(system, model, X, y, n_jobs=n_jobs)
+        rows[name] = {
+            "cost": run.priced_costs.mean(),
+            "standard_error": _standard_error(run.priced_costs.mean(0 if X is None else 1)),
+            "violating": run.violation_share,
+            "max_violation": run.max_violation,
+            "unsolved": run.unsolved_share,
+            "fit_seconds": _last(model).fit_seconds_,
+            "decision_seconds": run.step_seconds,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def _last(model: Any) -> Any:
+    return _last(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _named(estimators: Any) -> dict[str, Any]:
+    if isinstance(estimators, Mapping):
+        models = dict(estimators)
+    else:
+        models = {}
+        for model in estimators if isinstance(estimators, list | tuple) else [estimators]:
+            models = _joined(models, {type(_last(model)).__name__: model})
+    kinds = {isinstance(_last(model), DecisionEstimator) for model in models.values()}
+    if len(kinds) != 1:
+        raise ValueError("Pass at least one estimator, and either decision models or controllers.")
+    for name, model in models.items():
+        check_is_fitted(model)
+        if not hasattr(_last(model), "fit_seconds_"):
+            raise ValueError(f"{name} is not one of this library's estimators.")
+    return models
+
+
+def _joined(models: dict[str, Any], added: dict[str, Any]) -> dict[str, Any]:
+    """Both, with a number after a name that is taken."""
+    return models | {
+        f"{name} ({len(models) + 1})" if name in models else name: model
+        for name, model in added.items()
+    }
+
+
+def _control_baselines(system: Any, horizon: int) -> dict[str, Any]:
+    mpc = MPCPolicy(system, horizon).fit()
+    if not mpc.exact_:
+        return {"relax-and-round NLP (not exact)": mpc}
+    return {"exact MPC": mpc, "relax-and-round MPC": MPCPolicy(system, horizon, relax=True).fit()}
+
+
+def _decision_baselines(model: Any, X: Any, train: tuple[Any, Any] | None) -> dict[str, Any]:
+    last = _last(model)
+    if last.known_:
+        return {"solver": TwoStageRegressor(last.problem_).fit(X)}
+    if train is not None:
+        return {"two-stage": TwoStageRegressor(last.problem_, random_state=0).fit(*train)}
+    baseline = _SolveEstimates(last)
+    estimates = last.predict_parameters(X if model is last else model[:-1].transform(X))
+    baseline.mean_parameters_ = np.asarray(estimates).mean(0)
+    if model is last:
+        return {"two-stage": baseline}
+    return {"two-stage": Pipeline([*model.steps[:-1], ("solve", baseline)])}
+
+
+class _SolveEstimates(SolvingEstimator):
+    """Two-stage on the parameter network of a fitted estimator."""
+
+    def __init__(self, fitted: DecisionEstimator) -> None:
+        vars(self).update(vars(fitted), fitted=fitted, fit_seconds_=np.nan, n_jobs=None)
+
+    def fit(self, X: Any, y: Any = None) -> "_SolveEstimates":
+        return self
+
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        return vars(self)["fitted"]._estimate(rows)
+
+
+def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, float]:
+    last = _last(model)
+    if y is None and not last.known_:
+        raise ValueError("Pass the true parameters y: the models were fitted on features.")
+    rows = prediction_rows(last, X if model is last else model[:-1].transform(X))[:TIMED_ROWS]
+    step = last.compile()
+    step(rows[0])
+    start = time.perf_counter()
+    for row in rows:
+        step(row)
+    middle = time.perf_counter()
+    x = model.predict(X)
+    end = time.perf_counter()
+    params = parameter_rows(X if y is None else y, last.problem_, last.parameter_names_)
+    result = assess(last.problem_, x, params, n_jobs=n_jobs)
+    regret, size = result.relative_regret(), np.abs(result.optimum)
+    return {
+        "regret": regret,
+        # The error of a ratio of means, to first order.
+        "standard_error": _standard_error(result.regret - regret * size) / (size.mean() or 1.0),
+        "feasible": result.feasible.mean(),
+        "max_violation": result.violation.max(),
+        "fit_seconds": last.fit_seconds_,
+        "decision_seconds": (middle - start) / len(rows),
+        "batch_seconds": (end - middle) / len(params),
+    }
+
+
+def _standard_error(values: np.ndarray) -> float:
+    means = [block.mean() for block in np.array_split(values, min(BLOCKS, len(values)))]
+    return float(np.std(means, ddof=1) / np.sqrt(len(means))) if len(means) > 1 else np.nan
