@@ -80,7 +80,12 @@ def steady_state(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarr
 
     scales, n = system.scales, system.n_states
     target, wanted = (part.reshape(n) for part in target_states(system, signals[None]))
-    center = np.concatenate([target, scales.action_center])
+    # A priced input is used only as far as the targets and bounds need it.
+    slope = system.linear_cost + signals @ system.price_selector.T @ system.consumption
+    cheapest = np.where(slope > 0, system.actions.lower, system.actions.upper)
+    priced = (slope != 0) & np.isfinite(cheapest)
+    center = np.concatenate([target, np.where(priced, cheapest, scales.action_center)])
+    margin = 0.1 * np.fmin(scales.state, (system.upper(signals) - system.lower(signals)) / 2)
     unit = np.concatenate([scales.state, scales.action])
     pull = np.concatenate([np.where(wanted, 1.0, 1e-4), np.full(system.n_actions, 0.03)])
     lower = (np.concatenate([np.full(n, -np.inf), system.actions.lower]) - center) / unit
@@ -89,7 +94,8 @@ def steady_state(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarr
     def residual(z: np.ndarray) -> np.ndarray:
         point = (center + unit * z)[None]
         drift = system.step(point[:, :n], point[:, n:], signals[None]) - point[:, :n]
-        return np.concatenate([1e3 * drift[0] / scales.state, pull * z])
+        outside = sum(system.violation(point[0, :n] + side, signals) for side in (margin, -margin))
+        return np.concatenate([1e3 * drift[0] / scales.state, outside / scales.state, pull * z])
 
     start = np.zeros(len(unit))
     if not np.isfinite(residual(start)).all():
@@ -97,7 +103,7 @@ def steady_state(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarr
             f"The dynamics are not finite at the state {target.tolist()}. "
             "Give a reference or state_bounds within their domain."
         )
-    found = least_squares(residual, start, bounds=(lower - 1e-9, upper + 1e-9), max_nfev=50)
+    found = least_squares(residual, start, bounds=(lower - 1e-3, upper + 1e-3), max_nfev=50)
     point = center + unit * found.x
     return point[:n], point[n:]
 

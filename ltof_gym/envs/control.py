@@ -1,0 +1,99 @@
+"""A plant as a Gymnasium environment."""
+
+from math import isfinite
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from ltof_gym._arrays import as_array
+from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode
+from ltof_gym.systems import ControlSystem
+from ltof_gym.systems.transition import ADMISSIBLE
+
+
+class ControlEnv(gymnasium.Env):
+    """Runs a plant over a random stretch of a series, and is truncated after `n_steps`.
+
+    An observation is a row of `make_scenarios`' `X`, and an action is what `predict` returns. An
+    inadmissible action is replaced by the nearest admissible one. The reward is the negative stage
+    cost, less the price of any state out of bounds. `info` has the ``action`` applied, whether it
+    was ``projected``, the stage ``cost`` and the worst ``violation``.
+
+    Parameters
+    ----------
+    system : ControlSystem
+    horizon : int, default=30
+        Steps in the preview.
+    disturbances : array-like of shape (steps, n_signals) or DataFrame, optional
+        The default is drawn by ``system.sample_signals``.
+    n_steps : int, optional
+        Steps in an episode. The default is 288, or as many as a shorter series allows.
+    render_mode : {None, "rgb_array"}
+
+    Examples
+    --------
+    >>> from ltof_gym.systems import building
+    >>> env = ControlEnv(building(), horizon=5)
+    >>> observation, info = env.reset(seed=0)
+    >>> env.step([6.0, 4.0, 1.2])[4]["action"]
+    array([5., 3., 1.])
+    """
+
+    metadata = RENDER
+
+    def __init__(
+        self,
+        system: ControlSystem,
+        horizon: int = 30,
+        disturbances: Any = None,
+        *,
+        n_steps: int | None = None,
+        render_mode: str | None = None,
+    ) -> None:
+        self.system, self.render_mode = system, check_render_mode(render_mode)
+        self._episodes = Episodes(system, horizon, disturbances, n_steps)
+        self.observation_space, self.action_space = self._episodes.spaces()
+        self._time = self._end = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start an episode. `options` may fix the ``"start"`` in the series and the ``"state"``."""
+        super().reset(seed=seed)
+        starts, openings = self._episodes.open(1, self.np_random, options or {})
+        self._start = self._time = int(starts[0])
+        self._end = self._time + self._episodes.n_steps
+        self._opening = self._now = openings[0]
+        self._results: list[np.ndarray] = []
+        return self._episodes.observe(starts, openings)[0], {"start": self._start}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._time >= self._end:
+            raise gymnasium.error.ResetNeeded("Call reset before step, and after each episode.")
+        episodes, step = self._episodes, self._episodes.transition
+        wanted = np.asarray(action, dtype=np.float64)
+        if wanted.shape != self.action_space.shape or not isfinite(sum(wanted.tolist())):
+            as_array(action, "The action", (self.system.n_actions,))
+        row = np.concatenate((self._now, wanted, episodes.series[self._time]))
+        results = step.apply(row[None])
+        result, self._time = results[0], self._time + 1
+        self._now, values = result[: step.memory.stop], result.tolist()
+        if self.render_mode:
+            self._results.append(result)
+        cost, violation = values[step.cost], max(values[step.violation])
+        penalty = float(result[step.violation] @ episodes.prices) if violation else 0.0
+        info = {
+            "action": result[step.action].copy(),
+            "projected": values[step.correction] > ADMISSIBLE,
+            "cost": cost,
+            "violation": violation,
+        }
+        observation = episodes.observe(np.array([self._time]), results)[0]
+        return observation, -cost - penalty, False, self._time == self._end, info
+
+    def render(self) -> Any:
+        """A picture of the episode so far."""
+        if self.render_mode is None:
+            return None
+        return self._episodes.picture(self._start, self._opening, self._results)
