@@ -1,0 +1,165 @@
+"""Expressions as plain data: sparse affine maps between a few nonlinear operations.
+
+The tape is the vector ``[1, x, params, the results of each node]``. A *form* is a sparse matrix
+over its columns, with one row for each entry of an expression, in C order.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+Form: TypeAlias = sparse.csr_array
+
+
+@dataclass(eq=False)
+class Node:
+    """`size` results of one operation. Each result reads equally many rows of an argument."""
+
+    operation: str
+    arguments: list[Form]
+    size: int
+    settings: tuple[float, ...]
+    start: int
+
+    @property
+    def columns(self) -> slice:
+        """Where the results lie on the tape."""
+        return slice(self.start, self.start + self.size)
+
+    def arguments_of(self, results: np.ndarray) -> list[Form]:
+        """The rows of each argument that the results in a mask read."""
+        if results.all():
+            return self.arguments
+        return [form[np.repeat(results, form.shape[0] // self.size)] for form in self.arguments]
+
+
+def reads(form: Form, columns: np.ndarray) -> np.ndarray:
+    """How many of the columns in a mask each row of `form` reads."""
+    return np.diff(np.concatenate([[0], np.cumsum(columns[form.indices])])[form.indptr])
+
+
+def selection(columns: Any, width: int, weights: Any = 1.0) -> Form:
+    """The form whose rows are these columns, times `weights`."""
+    columns = np.ravel(columns)
+    data = np.full(len(columns), weights, dtype=float)
+    return Form((data, columns, np.arange(len(columns) + 1)), shape=(len(columns), width))
+
+
+def scaled(form: Form, weights: np.ndarray) -> Form:
+    """`form` with each row multiplied by its weight."""
+    data = form.data * np.repeat(weights, np.diff(form.indptr))
+    return Form((data, form.indices.copy(), form.indptr.copy()), shape=form.shape)
+
+
+@dataclass(eq=False)
+class Tape:
+    """The nodes of some forms, each reading only columns before its own."""
+
+    n_variables: int
+    n_parameters: int
+    nodes: list[Node] = field(default_factory=list)
+
+    @property
+    def variables(self) -> slice:
+        """The columns of ``x``."""
+        return slice(1, 1 + self.n_variables)
+
+    @property
+    def parameters(self) -> slice:
+        """The columns of ``params``."""
+        return slice(self.variables.stop, self.variables.stop + self.n_parameters)
+
+    @property
+    def width(self) -> int:
+        """The number of columns."""
+        return self.nodes[-1].columns.stop if self.nodes else self.parameters.stop
+
+    def mask(self, columns: Any) -> np.ndarray:
+        """A mask of these columns."""
+        mask = np.zeros(self.width, dtype=bool)
+        mask[columns] = True
+        return mask
+
+    def depending_on(self, columns: Any) -> np.ndarray:
+        """A mask of these columns and of all results that depend on them."""
+        mask = self.mask(columns)
+        for node in self.nodes:
+            for form in node.arguments:
+                mask[node.columns] |= reads(form, mask).reshape(node.size, -1).any(1)
+        return mask
+
+    def constant(self, values: Any) -> Form:
+        """The form of constant entries."""
+        return selection(np.zeros(np.size(values), dtype=int), self.width, np.ravel(values))
+
+    def widened(self, form: Form) -> Form:
+        """`form`, over all the columns that exist by now."""
+        if form.shape[1] == self.width:
+            return form
+        return Form((form.data, form.indices, form.indptr), shape=(form.shape[0], self.width))
+
+    def add(self, first: Form, *others: Form) -> Form:
+        """The sum of forms."""
+        return sum(map(self.widened, others), self.widened(first))
+
+    def stack(self, forms: Sequence[Form]) -> Form:
+        """The rows of several forms."""
+        return sparse.vstack([*map(self.widened, forms), Form((0, self.width))], format="csr")
+
+    def apply(
+        self, operation: str, *arguments: Form, size: int | None = None, settings: Any = ()
+    ) -> Form:
+        """Record a node, and return the form of its results."""
+        size = arguments[0].shape[0] if size is None else size
+        if size == 0:
+            return Form((0, self.width))
+        kept = [form.copy() for form in arguments]
+        for form in kept:
+            form.eliminate_zeros()
+        start = self.width
+        self.nodes.append(Node(operation, kept, size, tuple(map(float, settings)), start))
+        return selection(np.arange(start, self.width), self.width)
+
+    def needed_by(self, form: Form) -> Iterator[tuple[Node, np.ndarray, list[Form]]]:
+        """From the last node on: each one that `form` needs, which results, and their arguments."""
+        needed = self.mask(form.indices)
+        for node in reversed(self.nodes):
+            results = needed[node.columns]
+            if results.any():
+                arguments = node.arguments_of(results)
+                for argument in arguments:
+                    needed[argument.indices] = True
+                yield node, results, arguments
+
+    def compacted(self, form: Form) -> tuple["Tape", Form]:
+        """The shortest tape for `form`: no unused result, and like nodes of one depth joined.
+
+        A model written with Python loops thus runs as fast as a vectorized one.
+        """
+        form = form.copy()
+        form.eliminate_zeros()
+        depth = np.zeros(self.width, dtype=int)
+        groups = defaultdict(list)
+        for node, results, arguments in reversed(list(self.needed_by(form))):
+            level = 1 + max(depth[argument.indices].max(initial=0) for argument in arguments)
+            depth[node.columns] = level
+            widths = tuple(argument.shape[0] // node.size for argument in node.arguments)
+            columns = node.start + np.flatnonzero(results)
+            groups[level, node.operation, node.settings, widths].append((columns, arguments))
+        tape, place = Tape(self.n_variables, self.n_parameters), np.arange(self.width)
+
+        def moved(old: Form) -> Form:
+            return Form((old.data, place[old.indices], old.indptr), (old.shape[0], tape.width))
+
+        for (_, operation, settings, _), members in sorted(groups.items()):
+            columns = np.concatenate([member[0] for member in members])
+            joined = [moved(self.stack(f)) for f in zip(*(m[1] for m in members), strict=True)]
+            place[columns] = tape.width + np.arange(len(columns))
+            tape.apply(operation, *joined, size=len(columns), settings=settings)
+        for node in tape.nodes:
+            node.arguments = [tape.widened(argument) for argument in node.arguments]
+        return tape, moved(form)

@@ -1,0 +1,161 @@
+"""`from_cvxpy`: from a cvxpy model to a `Problem`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..base import MAX_VARIABLES
+from ..solving import polyhedron
+from .model import Model
+from .problem import CvxpyProblem
+from .tape import Form, reads
+
+MAX_PARAMETERS = 1_000_000
+MAX_CONSTRAINTS = 1_000_000
+#: A search for one feasible point that takes longer is left to the reference solver.
+FEASIBILITY_SECONDS = 5.0
+
+
+def from_cvxpy(
+    cvxpy_problem: Any,
+    parameters: Sequence[Any] | None = None,
+    variables: Sequence[Any] | None = None,
+    *,
+    violation_price: float | None = None,
+) -> CvxpyProblem:
+    """Translate a cvxpy model, which is left untouched and is not needed afterwards.
+
+    Parameters
+    ----------
+    cvxpy_problem : cvxpy.Problem
+        It may be solved already, and need not be DPP.
+    parameters : sequence of cvxpy.Parameter, optional
+        What varies from row to row; by default every parameter. A row of `y` holds them, each
+        flattened in C order. Any other parameter stands for its present value.
+    variables : sequence of cvxpy.Variable, optional
+        The order of the variables in a decision; by default ``cvxpy_problem.variables()``.
+    violation_price : float, optional
+        The cost of one unit of violation; see `Problem`.
+
+    Returns
+    -------
+    CvxpyProblem
+
+    Raises
+    ------
+    ValueError
+        For an unsupported atom, a parameter that is neither listed nor set, constraints that no
+        decision can meet, or a model past the size limits.
+
+    Examples
+    --------
+    >>> import cvxpy as cp
+    >>> take = cp.Variable(3, boolean=True, name="take")
+    >>> value = cp.Parameter(3, name="value")
+    >>> problem = from_cvxpy(cp.Problem(cp.Maximize(value @ take), [cp.sum(take) <= 2]), [value])
+    >>> problem.unpack(problem.solve([[3.0, 1.0, 2.0]]).x)
+    {'take': array([[1., 0., 1.]])}
+    """
+    import cvxpy as cp
+
+    from . import leaves
+
+    if not isinstance(cvxpy_problem, cp.Problem):
+        raise ValueError(f"Expected a cvxpy.Problem, not a {type(cvxpy_problem).__name__}.")
+    present = cvxpy_problem.variables()
+    variables = leaves.listed(
+        present if variables is None else variables, cp.Variable, "variables", present
+    )
+    for missing in {id(v): v for v in present}.keys() - map(id, variables):
+        name = next(v.name() for v in present if id(v) == missing)
+        raise ValueError(f"variables must list every variable of the model, but lacks {name}.")
+    implied = [c for variable in variables for c in leaves.implied_constraints(variable)]
+    whole = cp.Problem(cvxpy_problem.objective, [*cvxpy_problem.constraints, *implied])
+    present = whole.parameters()
+    parameters = leaves.listed(
+        present if parameters is None else parameters, cp.Parameter, "parameters", present
+    )
+    for what, parts, least, most in (
+        ("variables", variables, 1, MAX_VARIABLES),
+        ("parameters", parameters, 1, MAX_PARAMETERS),
+        ("constraints", whole.constraints, 0, MAX_CONSTRAINTS),
+    ):
+        count = sum(part.size for part in parts)
+        if not least <= count <= most:
+            raise ValueError(f"A model needs {least} to {most:,} scalar {what}, not {count:,}.")
+    maximize = isinstance(whole.objective, cp.Maximize)
+    model = _translate(whole, variables, parameters, maximize)
+    layout = leaves.layout(variables)
+    _require_possible(model, layout.names())
+    problem = CvxpyProblem(
+        model,
+        layout,
+        leaves.layout(parameters),
+        convex=whole.is_dcp(),
+        maximize=maximize,
+        violation_price=violation_price,
+        parameter_bounds=leaves.domain(parameters)[:2],
+    )
+    _require_feasible(problem)
+    return problem
+
+
+def _translate(whole: Any, variables: list[Any], parameters: list[Any], maximize: bool) -> Model:
+    from .expressions import Translator
+    from .leaves import domain
+
+    translator = Translator(variables, parameters)
+    tape = translator.tape
+    cost = translator.form(whole.objective.expr)
+    rows: dict[bool, list[Form]] = {False: [], True: []}
+    for constraint in whole.constraints:
+        form, equal = translator.constraint(constraint)
+        rows[equal].append(form)
+    domains = tape.stack([translator.constraint(c)[0] for c in translator.domains])
+    # A domain that moves with the parameters is left to the atom, which is NaN outside it.
+    rows[False].append(domains[reads(domains, tape.depending_on(tape.parameters)) == 0])
+    model = Model(tape, cost, tape.stack(rows[False]), tape.stack(rows[True]), *domain(variables))
+    return replace(model, cost=-cost if maximize else cost).simplified()
+
+
+def _require_possible(model: Model, names: list[str]) -> None:
+    """Refuse bounds that cross, constant constraints that fail, and infinite coefficients."""
+    empty = (model.lower > model.upper) | (model.lower == np.inf) | (model.upper == -np.inf)
+    for index in np.flatnonzero(empty):
+        kind = "whole number" if model.integrality[index] else "value"
+        raise ValueError(
+            f"The model is infeasible: no {kind} of {names[index]} is at least "
+            f"{model.lower[index]:g} and at most {model.upper[index]:g}."
+        )
+    rows = model.tape.stack([model.inequalities, model.equalities])
+    if (reads(rows, ~model.tape.mask(0)) == 0).any():
+        raise ValueError("The model is infeasible: a constraint between constants does not hold.")
+    if not (np.isfinite(rows.data).all() and np.isfinite(model.cost.data).all()):
+        raise ValueError("The objective or a constraint has an infinite coefficient.")
+
+
+def _require_feasible(problem: CvxpyProblem) -> None:
+    """Refuse a model whose constraints can't be met, whatever the parameters."""
+    from scipy.optimize import Bounds, LinearConstraint, milp
+
+    region = polyhedron(problem, with_parameters=False)
+    start = np.clip(0.0, problem.lower, problem.upper)
+    infeasible = False
+    if len(region.matrix):
+        search = milp(
+            np.zeros(problem.n_variables),
+            integrality=problem.integrality,
+            bounds=Bounds(problem.lower, problem.upper),
+            constraints=LinearConstraint(region.matrix, *region.row_bounds()),
+            options={"time_limit": FEASIBILITY_SECONDS},
+        )
+        infeasible = search.status == 2
+    certain = sum(np.count_nonzero(~rows) for rows in problem.uncertain_constraints)
+    if not infeasible and problem.convex and certain > len(region.matrix):
+        infeasible = problem.nearest(start).status[0] == "infeasible"
+    if infeasible:
+        raise ValueError(
+            "The model is infeasible: no decision meets the constraints that hold no parameter."
+        )
