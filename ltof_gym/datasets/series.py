@@ -91,6 +91,9 @@ def _as_numbers(column: "pd.Series", decimal: str | None) -> "pd.Series":
 
     text = column.str.replace("\N{MINUS SIGN}", "-")
     commas = text[text.str.contains(",", na=False) & text.str.fullmatch(_NUMBER, na=False)]
+    for mark, grouped in ((".", r"\d,\d{3}\.\d"), (",", r"\d\.\d{3},\d")):
+        if decimal is None and text.str.contains(grouped, na=False).any():
+            decimal = mark
     if decimal is None and len(commas):
         if commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
             raise ValueError(

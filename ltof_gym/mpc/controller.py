@@ -2,10 +2,12 @@
 
 import threading
 from functools import cached_property
+from math import isfinite
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import ddot
 
 from ltof_gym._specification import Specification
 from ltof_gym.mpc.dense import Condensed
@@ -42,25 +44,23 @@ class Controller(Specification):
             raise ValueError(f"time_limit must be positive seconds or None, not {time_limit!r}.")
         self.system, self.horizon, self.n_inputs = system, horizon, system.layout(horizon).size
         self.is_linear, self.terminal_bounds = is_linear(system), bool(terminal_bounds)
+        self.remembers = bool(system.n_memory)
         self.relax = not self.is_linear or bool(relax and system.n_integers)
         self.seconds = 0.0 if time_limit in (None, np.inf) else float(time_limit)  # type: ignore[arg-type]
 
     def __call__(self, observation: Any) -> np.ndarray:
         """The action."""
-        return self.act(observation)[0]
+        return self._solve(observation)[0]
 
     def act(self, observation: Any) -> tuple[np.ndarray, str]:
         """The action, which is always admissible, and the status of the solve."""
-        variables, status, memory = self._solve(observation)
-        first = variables[: self.program.encoding.size]
-        return self._first_action(np.concatenate((first, memory))[None])[0], status
+        return self._solve(observation)[:2]
 
     def plan(self, observation: Any) -> tuple[np.ndarray, np.ndarray, str]:
         """The action, the unrounded plan of shape (horizon, n_actions), and the status."""
-        variables, status, memory = self._solve(observation)
+        action, status, variables = self._solve(observation)
         code = self.program.encoding
         stages = variables[: self.program.n_controls].reshape(self.horizon, -1)[:, : code.size]
-        action = self._first_action(np.concatenate((stages[0], memory))[None])[0]
         return action, code.origin + stages @ code.decoder.T, status
 
     def prepare(self) -> None:
@@ -79,31 +79,39 @@ class Controller(Specification):
         return kind(self.system, self.horizon, self.relax, self.terminal_bounds)
 
     def _solve(self, observation: Any) -> tuple[np.ndarray, str, np.ndarray]:
+        # The relaxation takes microseconds, so each NumPy call here counts.
         row, program = np.asarray(observation, dtype=np.float64), self.program
-        if row.shape != (self.n_inputs,) or not np.isfinite(row).all():
-            program.layout.rows(row)
+        if row.ndim != 1:
             raise ValueError(f"Pass one 1-D observation, not an array of shape {row.shape}.")
+        if len(row) != self.n_inputs or not isfinite(ddot(row, row)):
+            program.layout.rows(row)
         variables, status = self._planner()(program.parameters(row))
-        if status == "optimal":
-            status = "relaxed" if self.relax else status
-        elif status == "unbounded":
+        if status == "unbounded":
             raise ValueError("The cost has no minimum. Bound each input that has a price.")
-        elif variables is None and program.binary.any():
-            plan = self._relaxed.plan(row)[1]
-            code, width = program.encoding, program.n_controls // self.horizon
-            variables = np.ravel([np.pad(code.encode(a), (0, width - code.size)) for a in plan])
-        elif variables is None:
-            variables = np.zeros(program.n_controls)
-        return variables, status, row[self.n_inputs - self.system.n_memory :]
+        if variables is None:
+            variables = self._stand_in(row)
+        first = variables[: program.encoding.size]
+        if self.remembers:
+            first = np.concatenate((first, row[program.layout.memory_columns]))
+        status = "relaxed" if self.relax and status == "optimal" else status
+        return self._first_action(first[None])[0], status, variables
+
+    def _stand_in(self, row: np.ndarray) -> np.ndarray:
+        """The variables to act on when a solve ends without any plan."""
+        program, code = self.program, self.program.encoding
+        stages = np.zeros(program.n_controls).reshape(self.horizon, -1)
+        if program.binary.any():
+            stages[:, : code.size] = [code.encode(action) for action in self._relaxed.plan(row)[1]]
+        return stages.ravel()
 
     def _planner(self) -> Any:
-        own = self._threads.__dict__
-        if "planner" not in own:
-            if isinstance(self.program, LinearProgram):
-                own["planner"] = LinearPlanner(self.program, self._condensed, self.seconds)
+        own, program = self._threads, self.program
+        if not hasattr(own, "planner"):
+            if isinstance(program, LinearProgram):
+                own.planner = LinearPlanner(program, self._condensed, self.seconds)
             else:
-                own["planner"] = NonlinearPlanner(self.program, self.seconds)
-        return own["planner"]
+                own.planner = NonlinearPlanner(program, self.seconds)
+        return own.planner
 
     @cached_property
     def _threads(self) -> threading.local:
@@ -115,7 +123,6 @@ class Controller(Specification):
 
     @cached_property
     def _relaxed(self) -> "Controller":
-        """What answers when the search ends without any plan."""
         return Controller(self.system, self.horizon, True, None, self.terminal_bounds)
 
     @cached_property

@@ -12,7 +12,7 @@ STATUSES = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
 #: Past this growth of a state over the horizon, plain elimination loses too many digits.
 MAX_GROWTH = 300.0
 #: The curvature lent to binaries, as a share of their own linear or quadratic cost.
-BINARY_CURVATURE = 1e-2
+BINARY_CURVATURE = 3e-3
 
 
 class Condensed:
@@ -79,7 +79,7 @@ class Daqp:
         self, p: np.ndarray, margin: np.ndarray | None, seconds: float
     ) -> tuple[np.ndarray | None, str]:
         problem = self.problem
-        self.values[problem.varying] = problem.data @ p
+        self.values[problem.varying] = problem.data.dot(p)
         upper, lower = self.upper, self.lower
         if margin is not None:
             upper, lower = upper + margin, lower - margin

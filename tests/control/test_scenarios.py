@@ -135,3 +135,9 @@ def test_an_empty_cell_is_a_missing_value_not_a_skipped_step(tmp_path):
     (tmp_path / "log.csv").write_text("d1,d2\n1,2\n,3\n4,5\n6,7\n")
     with pytest.raises(ValueError, match="column 'd1', row 1"):
         make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
+
+
+@pytest.mark.parametrize("content", ['a,b\n"1,038.5",2\n"2,000",3\n', "a;b\n1.038,5;2\n2.000;3\n"])
+def test_thousands_marks_are_read_where_one_value_shows_both_marks(content, tmp_path):
+    (tmp_path / "log.csv").write_text(content)
+    assert read_series(tmp_path / "log.csv")["a"].tolist() == [1038.5, 2000]
