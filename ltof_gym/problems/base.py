@@ -69,6 +69,11 @@ class Problem(Specification, ABC):
         The largest violation that counts as feasible.
     n_starts : int
         The number of starting points that IPOPT tries on each row.
+    parameter_bounds : (lower, upper) or None
+        The range that estimates of the parameters are held to.
+    first_stage : Problem or None
+        Where some variables merely follow from the others, the problem over those others.
+        Estimators learn that one, and `complete` fills in the rest.
 
     Examples
     --------
@@ -85,6 +90,8 @@ class Problem(Specification, ABC):
 
     tolerance: float = 1e-6
     n_starts: int = 4
+    parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    first_stage: "Problem | None" = None
 
     def __init__(
         self,
@@ -198,6 +205,10 @@ class Problem(Specification, ABC):
     def make_projector(self, with_parameters: bool) -> RowSolver:
         """Build the function behind `nearest`. Its row is ``[x]`` or ``[x, params]``."""
         return solving.default_projector(self, with_parameters)
+
+    def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """The whole decisions that follow from decisions of `first_stage`."""
+        return x
 
     def check_decisions(self, x: Any) -> np.ndarray:
         """`x` as finite float64 rows."""
