@@ -41,15 +41,9 @@ class Condensed:
         hessian = basis.T @ (program.hessian @ basis)
         gradient = basis.T @ (program.hessian @ shift + program.gradient.toarray())
 
-        # eps (b² - b) is zero at both values of a binary, and makes the Hessian definite.
-        code = program.encoding
-        binaries = self.basis[program.binary]
-        own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(binaries)]
-        own = np.where(own > 0, own, np.einsum("ij,jk,ik->i", binaries, hessian, binaries) / 100)
-        eps = BINARY_CURVATURE * np.maximum(own, 1e-5 * hessian.diagonal().max())[:, None]
-        hessian += 2 * binaries.T @ (eps * binaries)
-        gradient += 2 * binaries.T @ (eps * self.shift[program.binary])
-        gradient[:, -1] -= binaries.T @ eps[:, 0]
+        self._curve_binaries(program, hessian, gradient)
+        if len(program.encoding.risers):
+            self._curve_rises(program, hessian, gradient)
 
         scale = hessian.diagonal().max() or 1.0
         self.hessian = (hessian + hessian.T) / (2 * scale)
@@ -63,6 +57,33 @@ class Condensed:
         self.data = np.column_stack([data, self.constant])[self.varying]
         self.sense = np.zeros(len(moved), dtype=np.intc)
         self.sense[:n][program.binary] = BINARY
+
+    def _curve_binaries(
+        self, program: LinearProgram, hessian: np.ndarray, gradient: np.ndarray
+    ) -> None:
+        """Add ``eps b (b - 1)``, which is zero at both values, toward a definite Hessian."""
+        code, rows = program.encoding, self.basis[program.binary]
+        own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(rows)]
+        own = np.where(own > 0, own, ((rows @ hessian) * rows).sum(1) / 100)
+        eps = BINARY_CURVATURE * np.maximum(own, 1e-5 * hessian.diagonal().max())[:, None]
+        hessian += 2 * rows.T @ (eps * rows)
+        gradient += 2 * rows.T @ (eps * self.shift[program.binary])
+        gradient[:, -1] -= rows.T @ eps[:, 0]
+
+    def _curve_rises(
+        self, program: LinearProgram, hessian: np.ndarray, gradient: np.ndarray
+    ) -> None:
+        """Add ``eps s (s - change)``, which is zero at the least rise `s` and positive above."""
+        n = program.n_controls
+        (rise, rise_shift), (excess, excess_shift) = (
+            (part[:, :n] @ self.basis, part[:, :n] @ self.shift + part[:, program.size :].toarray())
+            for part in (program.rises, program.rises - program.rising)
+        )
+        # The term is concave in the change, by no more than the other variables can spare.
+        spare = linalg.eigvalsh(hessian + hessian.diagonal().max() * rise.T @ rise)[0]
+        eps = max(spare, 0.0) / 4
+        hessian += eps * (rise.T @ excess + excess.T @ rise)
+        gradient += eps * (rise.T @ excess_shift + excess.T @ rise_shift)
 
 
 class Daqp:

@@ -140,7 +140,7 @@ class Program:
         ramped, scale = np.isfinite(actions.ramp_limits), self.system.scales.action
         ramps = (actions.ramp_limits / scale)[ramped]
         self._add(self.each((code.decoder / scale[:, None])[ramped]) @ change, -ramps, ramps)
-        rising = self.each(np.eye(code.size)[code.risers]) @ change
+        rising = self.rising = self.each(np.eye(code.size)[code.risers]) @ change
         self._add(self.rises - rising, 0.0, np.inf)
         price = np.tile((actions.switching_cost[code.owner] * code.gap)[code.risers], self.horizon)
         self.switching = sparse.csr_matrix(price[None]) @ (2 * self.rises - rising)

@@ -78,7 +78,6 @@ def synthetic_signals(
     system: "ControlSystem", n_steps: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Series within `signal_ranges` that wander over both a few steps and a few dozen."""
-    from scipy.signal import lfilter
     from scipy.special import ndtr
 
     low, high = system.signal_ranges.T
@@ -88,12 +87,18 @@ def synthetic_signals(
             f"Nothing says how large {missing} get. Pass disturbances=<your series>, or give the "
             "system signal_ranges={name: (low, high)} to draw synthetic ones."
         )
-    series = np.zeros((n_steps, system.n_signals))
-    for pole, share in ((0.7, 0.3), (0.98, 0.7)):
-        noise = rng.standard_normal(series.shape)
-        noise[1:] *= np.sqrt(1 - pole**2)
-        series += np.sqrt(share) * lfilter([1.0], [1.0, -pole], noise, axis=0)
+    fast, slow = (wander(pole, (n_steps, system.n_signals), rng) for pole in (0.7, 0.98))
+    series = np.sqrt(0.3) * fast + np.sqrt(0.7) * slow
     return low + (high - low) * ndtr(series)
+
+
+def wander(pole: float, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """Standard normal noise in which successive rows have the correlation `pole`."""
+    from scipy.signal import lfilter
+
+    noise = rng.standard_normal(shape)
+    noise[1:] *= np.sqrt(1 - pole**2)
+    return lfilter([1.0], [1.0, -pole], noise, axis=0)
 
 
 def probe_rows(system: "ControlSystem") -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:

@@ -8,13 +8,16 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_array
+from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.random_plants import random_plant, rescaled
-from estimators import MPCPolicy
+from estimators import MPCPolicy, load, save
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.mpc import Controller, linear, sparse_solvers
+from ltof_gym.simulation import closed_loop
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 
 
@@ -249,3 +252,43 @@ def test_too_large_a_problem_is_refused():
     system = LinearSystem(0.9, None, 1.0, None, Q=1, integer_values=[range(1000)])
     with pytest.raises(ValueError, match="limit is 200,000"):
         MPCPolicy(system, 1000).fit()
+
+
+def test_equipment_limits_stay_on_the_fast_solver(monkeypatch):
+    monkeypatch.setattr(sparse_solvers, "solve", None)
+    system = LinearSystem(
+        *(0.9, 1, 1, -1),
+        Q=1,
+        R=0.5,
+        integer_values=[0, 1, 3],
+        switching_cost=0.2,
+        min_on=3,
+        signal_ranges={"d1": (0, 3)},
+    )
+    X, _ = make_scenarios(system, 6, n_samples=30, random_state=0)
+    assert set(MPCPolicy(system, 6).fit().solve(X).status) == {"optimal"}
+
+
+def test_saved_policy_gives_the_same_actions(tmp_path):
+    system = small_plant(1, 2, True)
+    X, _ = make_scenarios(system, 3, n_samples=3, random_state=0)
+    mpc = MPCPolicy(system, 3).fit(X)
+    save(mpc, tmp_path / "mpc.safetensors")
+    np.testing.assert_array_equal(load(tmp_path / "mpc.safetensors").solve(X).x, mpc.solve(X).x)
+
+
+class AnyWidth(MPCPolicy):
+    """scikit-learn's checks choose the width of X, so the plant is made to match it."""
+
+    def fit(self, X, y=None):
+        width, system = check_array(X).shape[1], self.system
+        self.system = LinearSystem(0.5 * np.eye(width), np.ones(width), None, None, Q=1, R=1)
+        try:
+            return super().fit(X, y)
+        finally:
+            self.system = system
+
+
+def test_sklearn_checks(monkeypatch):
+    monkeypatch.setattr(closed_loop, "DEFAULT_STEPS", 2)
+    check_estimator(AnyWidth(None, horizon=1), on_skip=None)

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from benchmarks.random_plants import random_plant, rescaled
 from ltof_gym.datasets import make_scenarios, read_series
@@ -36,6 +37,10 @@ def test_synthetic_loads_keep_the_papers_distributions():
     assert d1.mean() == pytest.approx(7 * 0.3, rel=0.1) and 0 <= d1.min() < d1.max() <= 7
     assert d2[d2 > 0].min() >= 1 and d2.max() <= 16
     edges = np.flatnonzero(np.diff(np.pad(d2 > 0, 1)))
+    independent = building(persistence=0).sample_signals(20_000, np.random.default_rng(0))[:, 0]
+    assert stats.kstest(independent / 7, stats.beta(0.6, 1.4).cdf).pvalue > 0.01
+    assert np.corrcoef(independent[1:], independent[:-1])[0, 1] < 0.03
+    assert np.corrcoef(d1[1:], d1[:-1])[0, 1] > 0.6
     assert set((edges[1::2] - edges[::2])[1:-1]) == {2, 3, 4, 5}
 
 
