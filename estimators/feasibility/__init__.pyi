@@ -6,3 +6,4 @@ from .closed_form import Completion as Completion
 from .closed_form import Simplex as Simplex
 from .closed_form import Unrestored as Unrestored
 from .polytope import Polytope as Polytope
+from .power_flow import PowerFlowRepair as PowerFlowRepair

@@ -2,16 +2,20 @@
 
 import numpy as np
 
+from ltof_gym.problems import ACOPF
+
 from ..task import Task
 from .base import Feasibility
 from .closed_form import Box, Completion, Simplex, Unrestored
 from .polytope import MAX_FACES, Polytope, count_faces
+from .power_flow import PowerFlowRepair
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,
     "simplex": Simplex,
     "completion": Completion,
     "polytope": Polytope,
+    "power_flow": PowerFlowRepair,
     "none": Unrestored,
 }
 
@@ -32,6 +36,8 @@ def select_feasibility(choice: str | Feasibility | None, task: Task) -> Feasibil
 
 
 def _by_structure(task: Task) -> Feasibility:
+    if isinstance(task.problem, ACOPF):
+        return PowerFlowRepair()
     if task.problem.simplex_total is not None:
         return Simplex()
     if not any(map(np.any, task.restorable)) or count_faces(task) > MAX_FACES:

@@ -1,3 +1,4 @@
 from .base import DecisionLearner as DecisionLearner
 from .base import Method as Method
 from .direct import Direct as Direct
+from .power_flow import SelfLabelled as SelfLabelled

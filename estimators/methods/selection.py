@@ -1,8 +1,11 @@
 """Choosing the method by name, or from the problem's structure."""
 
+from ltof_gym.problems import ACOPF
+
 from ..task import Task
 from .base import Method
 from .direct import Direct
+from .power_flow import SelfLabelled
 
 NAMED: dict[str, type[Method]] = {"direct": Direct}
 
@@ -19,4 +22,6 @@ def select_method(choice: str | Method, task: Task) -> Method:
 
 
 def _by_structure(task: Task) -> Method:
+    if isinstance(task.problem, ACOPF):
+        return SelfLabelled()
     return Direct()

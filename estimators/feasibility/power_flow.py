@@ -1,0 +1,101 @@
+"""Feasibility on a power grid: a repair through the power flow, with IPOPT behind it."""
+
+import numpy as np
+import torch
+
+from ..parameter_model import fit_parameter_model
+from ..power import sqp
+from ..power.margins import fit_margins, noise_rows
+from ..power.repairer import Repairer, check_grid
+from ..task import Task
+from .base import Feasibility, Layer, Outcome
+from .closed_form import BoxLayer
+
+#: The shares of the safety margins that are tried, in turn, on a row that can't keep them all.
+RETREATS = (0.7, 0.4, 0.0)
+OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.FAILED], np.int8)
+
+
+class PowerFlowRepair(Feasibility):
+    """Move an `ACOPF` decision until its power flow keeps every limit.
+
+    Each step solves a small quadratic program on the limits that are violated or close, and the
+    power flow checks it. With known loads, a row that this can't fix goes to IPOPT. With unknown
+    loads, the repair runs at their estimate, and keeps a safety margin on each limit that `fit`
+    derives from the estimate's errors and the violation price.
+
+    Parameters
+    ----------
+    minimize_cost : bool, default=True
+        Let the steps lower the cost too. Without it, they change as little as they can and
+        leave a feasible decision alone, which shows the quality of the network itself.
+    tolerance : float, default=1e-3
+        A feasible step that changes the cost by less than this share is the last.
+    max_steps : int, default=15
+    """
+
+    def __init__(
+        self, minimize_cost: bool = True, tolerance: float = 1e-3, max_steps: int = 15
+    ) -> None:
+        self.minimize_cost = minimize_cost
+        self.tolerance = tolerance
+        self.max_steps = max_steps
+
+    def build(self, task: Task) -> Layer:
+        if not (0 <= self.tolerance < np.inf and 0 <= self.max_steps <= 1000):
+            raise ValueError(
+                "tolerance must not be negative and max_steps must be from 0 to 1000, but they "
+                f"are {self.tolerance} and {self.max_steps}."
+            )
+        settings = self.tolerance, self.max_steps, self.minimize_cost
+        return PowerFlowLayer(task, fit_repairer(task, "PowerFlowRepair"), settings)
+
+
+class PowerFlowLayer(BoxLayer):
+    reads_estimate = True
+
+    def __init__(self, task: Task, repairer: Repairer, settings: tuple[float, int, bool]) -> None:
+        super().__init__(task)
+        self.exact, self.repairer, self.settings = False, repairer, settings
+        self.has_dead_buses = bool((repairer.problem.formulation.load_slot < 0).any())
+
+    def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        assert params is not None
+        if self.known and self.has_dead_buses:
+            self.problem.check_parameters(params)
+        x, verdicts = self.repairer(x, params, *self.settings)
+        outcome, rows = OUTCOMES[verdicts], np.flatnonzero(verdicts == sqp.INFEASIBLE)
+        if len(rows) and self.known:
+            solution = self.problem.solve(params[rows], cache=False)
+            x[rows], outcome[rows[solution.solved]] = solution.x, Outcome.SOLVER
+        elif len(rows):
+            # The true loads may well be servable, so the least violating point is still an answer.
+            outcome[rows] = Outcome.FALLBACK
+            for share in RETREATS:
+                margins = share * self.repairer.problem.margins
+                x[rows], verdicts = self.repairer(x[rows], params[rows], *self.settings, margins)
+                rows = rows[verdicts == sqp.INFEASIBLE]
+        return x, outcome
+
+
+def planning_loads(task: Task, rows: np.ndarray) -> np.ndarray:
+    """The loads that `predict` will plan for, in those rows of the task."""
+    if task.known:
+        return task.y[rows]
+    model = fit_parameter_model(task)
+    with torch.no_grad():
+        return model(torch.tensor(task.X[rows])).numpy()
+
+
+def fit_repairer(task: Task, user: str) -> Repairer:
+    """The repair for a task, with safety margins where the loads are unknown."""
+    problem = check_grid(task.problem, user)
+    problem.check_parameters(task.y)
+    repairer = Repairer(problem, task.units.optima, task.units.params)
+    if task.known:
+        return repairer
+    training, validation = task.indices
+    # The estimate's errors on rows it was trained on are too small, so those only fill up.
+    count = noise_rows(problem)
+    rows = np.append(validation, training[: max(0, count // 6 - len(validation))])[:count]
+    return fit_margins(repairer, planning_loads(task, rows), task.y[rows])

@@ -1,0 +1,1 @@
+"""The machinery behind the AC optimal power flow recipes."""

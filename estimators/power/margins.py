@@ -1,0 +1,94 @@
+"""Safety margins for set-points that are chosen before the loads are known."""
+
+import numpy as np
+
+from ltof_gym.problems import ACOPF
+
+from . import curvature
+from .repairer import Repairer
+
+#: The rows on which the noise is measured, counted in values of limits, and those that are priced.
+NOISE_VALUES, MAX_NOISE_ROWS, PRICED_ROWS = 4_000_000, 3000, 32
+ROUNDS = 3
+#: The risk taken on a limit whose margin costs nothing.
+LEAST_RISK = 1e-4
+
+
+def noise_rows(problem: ACOPF) -> int:
+    """How many rows to measure the noise on."""
+    return int(np.clip(NOISE_VALUES // (len(problem.margins) + 1), 200, MAX_NOISE_ROWS))
+
+
+def limit_noise(
+    problem: ACOPF, x: np.ndarray, estimated: np.ndarray, true: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the true loads move each limit from where the estimated ones put it.
+
+    Returns
+    -------
+    spread : ndarray of shape (limits,)
+        The root mean square move, over the rows near that limit where there are enough.
+    scores : ndarray
+        The moves of those rows in units of `spread`, pooled over the limits.
+    """
+    planned, actual = (problem.evaluate(x, loads).inequalities for loads in (estimated, true))
+    converged = (planned[:, -1] < 0) & (actual[:, -1] < 0)
+    if not converged.any():
+        raise ValueError(
+            "No power flow converges under the true loads with set-points chosen for the "
+            "estimated ones. The features say too little about the loads."
+        )
+    planned, moves = planned[converged, :-1], (actual - planned)[converged, :-1]
+    near = planned > -5 * np.sqrt(np.mean(moves**2, 0))
+    counted = near | (near.sum(0) < 50)
+    spread = np.sqrt(np.average(moves**2, 0, counted))
+    return spread, (moves / (spread + 1e-12))[near]
+
+
+def fit_margins(repairer: Repairer, estimated: np.ndarray, true: np.ndarray) -> Repairer:
+    """A repairer whose margins minimize the expected cost with violations priced.
+
+    A further unit of margin costs the limit's multiplier, and saves the violation price whenever
+    the noise passes the margin. So the best risk for each limit is their ratio. Margins change the
+    multipliers in turn, so this is repeated.
+    """
+    problem = repairer.problem
+    x, feasible = repairer.optimize(estimated)
+    for _ in range(ROUNDS):
+        if not feasible.any():
+            break
+        rows = np.flatnonzero(feasible)[:PRICED_ROWS]
+        prices = np.array(
+            [curvature.multipliers(repairer.problem, x[r], estimated[r]) for r in rows]
+        )
+        when_binding = prices.sum(0) / np.maximum(np.count_nonzero(prices, 0), 1)
+        risk = np.clip(when_binding / problem.violation_price, LEAST_RISK, 0.5)
+        spread, scores = limit_noise(problem, x[feasible], estimated[feasible], true[feasible])
+        tightened = problem.tightened(spread * _quantiles(scores, risk))
+        tightened, x, feasible = attainable(repairer, tightened, estimated, x)
+        if feasible.any():
+            rows = np.flatnonzero(feasible)[:PRICED_ROWS]
+            repairer = Repairer(tightened, x[rows], estimated[rows])
+    return repairer
+
+
+def attainable(
+    repairer: Repairer, tightened: ACOPF, loads: np.ndarray, x: np.ndarray
+) -> tuple[ACOPF, np.ndarray, np.ndarray]:
+    """The problem with margins that most rows can keep, its optima, and which are feasible."""
+    for _ in range(8):
+        if (
+            repairer.optimize(loads[:PRICED_ROWS], x[:PRICED_ROWS], tightened.margins)[1].mean()
+            > 0.5
+        ):
+            break
+        tightened = tightened.tightened(0.7 * tightened.margins)
+    return tightened, *repairer.optimize(loads, x, tightened.margins)
+
+
+def _quantiles(scores: np.ndarray, risk: np.ndarray) -> np.ndarray:
+    """The score passed with each `risk`: the data's, or the normal one if that is higher."""
+    from scipy.special import ndtri
+
+    observed = np.quantile(scores, 1 - risk) if len(scores) else 0.0
+    return np.maximum(observed, -ndtri(risk))

@@ -1,0 +1,111 @@
+"""The fitted repair: the compiled steps, and what they learned from a few optima."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ltof_gym._specification import Specification
+from ltof_gym.problems import ACOPF
+from ltof_gym.problems.acopf import newton
+from ltof_gym.problems.acopf.power_flow import make_circuit, writable
+
+from . import curvature, sqp
+
+#: A step holds a few dense matrices of this many set-points squared.
+MAX_SET_POINTS = 2_500
+#: The relative change in cost at which `Repairer.optimize` stops, and its most steps.
+CONVERGED, STEPS_TO_CONVERGE = 2e-6, 25
+
+
+class Repairer(Specification):
+    """Moves set-points until their power flow keeps `problem`'s limits, at the least cost.
+
+    Parameters
+    ----------
+    problem : ACOPF
+    optima, loads : ndarray
+        A few solved rows.
+    """
+
+    def __init__(self, problem: ACOPF, optima: np.ndarray, loads: np.ndarray) -> None:
+        self.problem, self.optima, self.totals = problem, optima, loads.sum(1)
+        cost, limits, _ = problem.evaluate(optima, loads)
+        self.typical_cost = float(np.abs(cost).mean()) or 1.0
+        share = curvature.sides(problem, optima, loads).mean(0)
+        self.usual_side = np.sign(share) * (abs(share) > 0.5)
+        self.reach = 2e-3 + 0.3 * limits[:, :-1].std(0) * (share[problem.n_variables :] > 0)
+        self.inverse = curvature.inverse_curvature(problem, optima, loads, share, self.typical_cost)
+        # Kept, so that a loaded model needs no solve to find it again.
+        self.start = problem.circuit.start
+
+    def __call__(
+        self,
+        x: np.ndarray,
+        loads: np.ndarray,
+        tolerance: float,
+        max_steps: int,
+        minimize_cost: bool = True,
+        margins: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The repaired rows, and for each `sqp.UNCHANGED`, `sqp.MOVED` or `sqp.INFEASIBLE`.
+
+        `margins` replace the problem's own.
+        """
+        circuit, model, spare = self._compiled
+        if margins is not None:
+            model = model._replace(bound=self.problem.formulation.bound - margins)
+        try:
+            memory = spare.pop()
+        except IndexError:
+            memory = (newton.make_work(circuit), *sqp.make_scratch(model))
+        x, outcomes = np.array(x, float, order="C"), np.empty(len(x), np.int8)
+        settings = float(tolerance * self.typical_cost), int(max_steps), float(minimize_cost)
+        self.stats = np.zeros((len(x), 3), int)
+        sqp.repair_rows(
+            circuit, model, *memory, *settings, x, writable(loads), outcomes, self.stats
+        )
+        spare.append(memory)
+        return x, outcomes
+
+    def optimize(
+        self, loads: np.ndarray, x: np.ndarray | None = None, margins: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's optimum, and whether it is feasible, in a small part of IPOPT's time.
+
+        Without `x`, a row starts from the known optimum of the most similar total load.
+        """
+        if x is None:
+            x = self.optima[abs(loads.sum(1)[:, None] - self.totals).argmin(1)]
+        x, outcomes = self(x, loads, CONVERGED, STEPS_TO_CONVERGE, margins=margins)
+        return x, outcomes != sqp.INFEASIBLE
+
+    @cached_property
+    def _compiled(self) -> tuple[newton.Circuit, sqp.Model, list[Any]]:
+        """The kernels' arrays, and a pool of working memories, one for each call under way."""
+        problem, form = self.problem, self.problem.formulation
+        circuit = make_circuit(form, self.start)
+        # Enough to know each limit to a small part of the tolerance, behind weak branches too.
+        weakest = np.hypot(*circuit.admittance[:, 2:].T).min(initial=1.0)
+        tolerance = max(circuit.tolerance, float(problem.tolerance * weakest / 20))
+        model = sqp.Model(
+            *map(writable, (problem.lower, problem.upper, self.optima.mean(0), self.inverse)),
+            form.limited.astype(np.int64),
+            *map(writable, (form.sign, form.bound - problem.margins, self.reach, self.usual_side)),
+            form.slack_surplus.astype(np.int64),
+            form.grid.generators.cost[np.append(form.dispatched, form.grid.slack)],
+            problem.tolerance / 2,
+        )
+        return circuit._replace(tolerance=tolerance), model, []
+
+
+def check_grid(problem: object, user: str) -> ACOPF:
+    """`problem`, if it is a grid that the repair can take."""
+    if not isinstance(problem, ACOPF):
+        raise ValueError(f"{user} needs an ACOPF problem, not a {type(problem).__name__}.")
+    if problem.n_variables > MAX_SET_POINTS:
+        raise ValueError(
+            f"{user} takes up to {MAX_SET_POINTS:,} set-points, but this grid has "
+            f"{problem.n_variables:,}. TwoStageRegressor and ACOPF.solve have no such limit."
+        )
+    return problem

@@ -1,0 +1,233 @@
+"""One row's power flow by Newton's method, and its derivatives, as compiled kernels.
+
+The unknowns are the angles and the logarithms of the voltage magnitudes. In the Jacobian, a held
+slot's row is that of the identity. `formulation` describes slots and quantities.
+"""
+
+import math
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from . import block_lu, formulation
+from .block_lu import kernel
+
+MAX_ITERATIONS = 25
+#: Larger steps, in radians or relative voltage, are shortened.
+MAX_STEP = 0.7
+#: Below this mismatch, the previous iteration's factors are used again.
+REUSE_BELOW = 0.3
+
+end_power = kernel(formulation.end_power)
+
+
+class Circuit(NamedTuple):
+    """A formulation as compiled code takes it. Branch k has the ends 2k and 2k + 1."""
+
+    pattern: block_lu.Pattern
+    node: np.ndarray  #: of each end
+    block: np.ndarray  #: the Jacobian's block that ties each end to the far node
+    admittance: np.ndarray
+    shunt: np.ndarray
+    first_end: np.ndarray  #: node k has the ends ``ends[first_end[k]:first_end[k + 1]]``
+    ends: np.ndarray
+    held: np.ndarray
+    slot: np.ndarray
+    n_powers: int
+    load_slot: np.ndarray
+    base_mva: float
+    schedule: np.ndarray
+    start: np.ndarray  #: the state from which every row begins
+    tolerance: float  #: on the sum of the mismatches
+
+
+class Work(NamedTuple):
+    """One row's changing values."""
+
+    quantities: np.ndarray
+    schedule: np.ndarray
+    phasor: np.ndarray
+    power: np.ndarray  #: `end_power` of each end
+    factors: np.ndarray
+    step: np.ndarray
+
+
+def make_work(circuit: Circuit) -> Work:
+    """Fresh arrays, so that threads share nothing."""
+    slots, ends = len(circuit.held), len(circuit.node)
+    return Work(
+        np.zeros(2 * slots + 3 * ends // 2),
+        np.zeros(slots),
+        np.zeros(slots),
+        np.zeros((ends, 4)),
+        np.zeros((slots // 2 + 2 * len(circuit.pattern.row), 4)),
+        np.zeros(slots),
+    )
+
+
+@kernel
+def restart(c: Circuit, w: Work) -> None:
+    """Forget the last row's state."""
+    for slot in range(len(c.start)):
+        w.quantities[slot] = c.start[slot]
+
+
+@kernel
+def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -> bool:
+    """Solve from the state in `w`, fill in every quantity, and say whether that converged.
+
+    With `factored`, `w` holds the factors of a nearby state's Jacobian.
+    """
+    z, slots, per_unit = w.quantities, len(c.held), 1 / c.base_mva
+    for slot in range(slots):
+        w.schedule[slot] = c.schedule[slot]
+    for k in range(len(loads)):
+        if c.load_slot[k] >= 0:
+            w.schedule[c.load_slot[k]] -= loads[k] * per_unit
+    for j in range(len(x)):
+        if j < c.n_powers:
+            w.schedule[c.slot[j]] += x[j]
+        else:
+            z[c.slot[j]] = x[j]
+    previous = math.inf
+    for _ in range(MAX_ITERATIONS):
+        mismatch = _mismatch(c, w)
+        if mismatch <= c.tolerance:
+            _flows(c, w)
+            return True
+        if mismatch == math.inf:
+            break
+        if not factored or mismatch > min(REUSE_BELOW, 0.03 * previous):
+            linearize(c, w)
+        factored, previous = True, mismatch
+        block_lu.solve(c.pattern, w.factors, w.step)
+        longest = MAX_STEP
+        for slot in range(slots):
+            longest = max(longest, abs(w.step[slot]))
+        share = MAX_STEP / longest
+        for slot in range(0, slots, 2):
+            z[slot] -= share * w.step[slot]
+            z[slot + 1] *= 1 - share * w.step[slot + 1]
+    return False
+
+
+@kernel
+def _mismatch(c: Circuit, w: Work) -> float:
+    """Compute the surplus, copy that of the free slots to `step`, and return their sum."""
+    z, slots, y = w.quantities, len(c.held), c.admittance
+    for k in range(0, slots, 2):
+        w.phasor[k], w.phasor[k + 1] = math.cos(z[k]), math.sin(z[k])
+        z[slots + k] = c.shunt[k] * z[k + 1] ** 2 - w.schedule[k]
+        z[slots + k + 1] = -c.shunt[k + 1] * z[k + 1] ** 2 - w.schedule[k + 1]
+    for e in range(len(c.node)):
+        i, j = 2 * c.node[e], 2 * c.node[e ^ 1]
+        cos = w.phasor[i] * w.phasor[j] + w.phasor[i + 1] * w.phasor[j + 1]
+        sin = w.phasor[i + 1] * w.phasor[j] - w.phasor[i] * w.phasor[j + 1]
+        p, q, pm, qm = end_power(z[i + 1], z[j + 1], cos, sin, y[e, 0], y[e, 1], y[e, 2], y[e, 3])
+        w.power[e, 0], w.power[e, 1], w.power[e, 2], w.power[e, 3] = p, q, pm, qm
+        z[slots + i] += p
+        z[slots + i + 1] += q
+    mismatch = total = 0.0
+    for slot in range(slots):
+        w.step[slot] = 0.0 if c.held[slot] else z[slots + slot]
+        mismatch += abs(w.step[slot])
+        total += abs(z[slots + slot])
+    return mismatch if total < 1e100 else math.inf
+
+
+@kernel
+def _flows(c: Circuit, w: Work) -> None:
+    z, first, ends = w.quantities, 2 * len(c.held), len(c.node)
+    for e in range(ends):
+        z[first + e] = math.sqrt(w.power[e, 0] ** 2 + w.power[e, 1] ** 2)
+    for k in range(ends // 2):
+        z[first + ends + k] = z[2 * c.node[2 * k]] - z[2 * c.node[2 * k + 1]]
+
+
+@kernel
+def _end_slopes(w: Work, e: int, of_p: float, of_q: float) -> tuple[float, float, float]:
+    """The slopes of ``of_p P + of_q Q`` at an end: by the far angle, near and far voltage."""
+    p, q, p_mutual, q_mutual = w.power[e, 0], w.power[e, 1], w.power[e, 2], w.power[e, 3]
+    far = of_p * p_mutual + of_q * q_mutual
+    return of_p * q_mutual - of_q * p_mutual, 2 * (of_p * p + of_q * q) - far, far
+
+
+@kernel
+def linearize(c: Circuit, w: Work) -> None:
+    """Factor the Jacobian at the last state evaluated."""
+    m, z = w.factors, w.quantities
+    for block in range(len(m)):
+        m[block, 0] = m[block, 1] = m[block, 2] = m[block, 3] = 0.0
+    for e in range(len(c.node)):
+        i, block = c.node[e], c.block[e]
+        for kind in range(2):
+            if not c.held[2 * i + kind]:
+                angle, near, far = _end_slopes(w, e, 1.0 - kind, 1.0 * kind)
+                m[i, 2 * kind] -= angle
+                m[i, 2 * kind + 1] += near
+                m[block, 2 * kind] += angle
+                m[block, 2 * kind + 1] += far
+    for i in range(len(c.held) // 2):
+        for kind in range(2):
+            if c.held[2 * i + kind]:
+                m[i, 3 * kind] = 1.0
+            else:
+                m[i, 2 * kind + 1] += (2 - 4 * kind) * c.shunt[2 * i + kind] * z[2 * i + 1] ** 2
+    block_lu.factor(c.pattern, m)
+
+
+@kernel
+def seed(c: Circuit, w: Work, quantity: int, weight: float, out: np.ndarray, column: int) -> None:
+    """Add `weight` times a quantity's slopes to a column of `out`, of shape (2 slots, any).
+
+    The first half of the rows is by the state, the second by the schedule with the state fixed.
+    """
+    z, slots, ends = w.quantities, len(c.held), len(c.node)
+    if quantity < slots:
+        out[quantity, column] += weight * z[quantity] if quantity % 2 else weight
+    elif quantity < 2 * slots:
+        i, kind = divmod(quantity - slots, 2)
+        out[quantity, column] -= weight
+        shunt = (2 - 4 * kind) * c.shunt[2 * i + kind] * z[2 * i + 1] ** 2
+        out[2 * i + 1, column] += weight * shunt
+        for k in range(c.first_end[i], c.first_end[i + 1]):
+            _seed_end(c, w, numba.int64(c.ends[k]), weight * (1 - kind), weight * kind, out, column)
+    elif quantity < 2 * slots + ends:
+        e, scale = quantity - 2 * slots, weight / max(z[quantity], 1e-12)
+        _seed_end(c, w, e, scale * w.power[e, 0], scale * w.power[e, 1], out, column)
+    else:
+        e = 2 * (quantity - 2 * slots - ends)
+        out[2 * c.node[e], column] += weight
+        out[2 * c.node[e + 1], column] -= weight
+
+
+@kernel
+def _seed_end(
+    c: Circuit, w: Work, e: int, of_p: float, of_q: float, out: np.ndarray, column: int
+) -> None:
+    angle, near, far = _end_slopes(w, e, of_p, of_q)
+    i, j = 2 * c.node[e], 2 * c.node[e ^ 1]
+    out[i, column] -= angle
+    out[j, column] += angle
+    out[i + 1, column] += near
+    out[j + 1, column] += far
+
+
+@kernel
+def pull_back(c: Circuit, w: Work, seeds: np.ndarray, out: np.ndarray) -> None:
+    """Turn each column of `seeds` into a row of slopes by the set-points, after `linearize`.
+
+    The second half of `seeds` becomes the slopes by the schedule.
+    """
+    slots = len(c.held)
+    block_lu.solve_transposed(c.pattern, w.factors, seeds)
+    for slot in range(slots):
+        if not c.held[slot]:
+            for column in range(seeds.shape[1]):
+                seeds[slots + slot, column] += seeds[slot, column]
+    for j in range(len(c.slot)):
+        slot = numba.int64(c.slot[j])
+        row, scale = (slots + slot, 1.0) if j < c.n_powers else (slot, 1 / w.quantities[slot])
+        for column in range(len(out)):
+            out[column, j] = scale * seeds[row, column]
