@@ -16,7 +16,7 @@ class Decider(nn.Module):
     Parameters
     ----------
     model : Module
-        The method's network.
+        The method's network. If it is `Refined`, its steps follow the layer's projection.
     layer : Layer
     predictor : Module or None
         Estimates the parameters; `None` where the rows are the parameters.
@@ -30,13 +30,16 @@ class Decider(nn.Module):
         super().__init__()
         self.model, self.layer = model, layer
         self.whole = None if layer.problem is problem else problem
-        self.predictor = predictor if layer.reads_estimate or self.whole else None
+        self.refinement = getattr(model, "refinement", None)
+        needs_estimate = layer.reads_estimate or self.whole or self.refinement
+        self.predictor = predictor if needs_estimate else None
 
     def forward(self, rows: Tensor) -> Tensor:
-        x = self.layer(self.model(rows), rows if self.layer.known else None)
         params = rows if self.predictor is None else self.predictor(rows)
+        raw = self.model(rows) if self.refinement is None else self.model.proxy(params)
+        x = self.layer(raw, rows if self.layer.known else None)
         if self.layer.exact:
-            return self.complete(x, params)
+            return self.complete(self.refinement(x, params) if self.refinement else x, params)
         return x if self.predictor is None else torch.cat([x, params], 1)
 
     def finish(
@@ -49,6 +52,8 @@ class Decider(nn.Module):
         x, params = outputs, rows
         if self.predictor is not None:
             x, params = map(np.ascontiguousarray, np.hsplit(outputs, [layer.problem.n_variables]))
+        if self.refinement is not None:
+            x = self.refinement(self.refinement.project(x, params), params)
         x, outcome = layer.restore(x, params if layer.known or layer.reads_estimate else None)
         return self.complete(x, params), outcome
 

@@ -11,7 +11,7 @@ from .networks import MLP, Standardize
 from .task import Task
 
 NAME = "parameters"
-HIDDEN = (128, 128)
+HIDDEN = (192,)
 
 
 class _SquaredError(Learner):
@@ -34,13 +34,21 @@ def fit_parameter_model(task: Task) -> ScaledNetwork:
     model = task.network(NAME, HIDDEN, Standardize.of(task.y))
     if any(epoch["stage"] == NAME for epoch in task.history.epochs):
         return model
-    if (bounds := getattr(task.problem, "parameter_bounds", None)) is not None:
+    if (bounds := task.problem.parameter_bounds) is not None:
         model.limits = Clip(*bounds)
     features = model.inputs(torch.tensor(task.X)).float()
     rows = task.split(features, model.outputs(torch.tensor(task.y)).float())
     if fresh and isinstance(model.network, MLP):
         _start_from_ridge(model.network, *rows[0])
-    task.train(_SquaredError(model), rows, NAME, steps=2000, learning_rate=5e-3, weight_decay=0.1)
+    task.train(
+        _SquaredError(model),
+        rows,
+        NAME,
+        steps=1500,
+        batch_size=256,
+        learning_rate=2e-2,
+        weight_decay=0.5,
+    )
     return model
 
 

@@ -115,7 +115,7 @@ class LtOFRegressor(DecisionEstimator):
         if networks and hasattr(self, "feature_names_in_"):
             X = in_column_order(X, self.feature_names_in_)
         rows, params = self._fitting_data(X, y)
-        decided = getattr(self.problem, "first_stage", None) or self.problem
+        decided = self.problem.first_stage or self.problem
         with seeded(self.random_state) as rng:
             task = Task(
                 decided, rows, params, self.known_, rng, History(), networks,

@@ -105,7 +105,7 @@ class TwoStageRegressor(SolvingEstimator):
             return self.runner_(rows)
         estimate = self.regressor_.predict(self._named(rows))
         estimate = np.asarray(estimate, dtype=np.float64).reshape(len(rows), -1)
-        bounds = getattr(self.problem_, "parameter_bounds", None)
+        bounds = self.problem_.parameter_bounds
         return estimate if bounds is None else np.clip(estimate, *bounds)
 
     def _row_estimator(self) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,6 +1,7 @@
 from .base import Feasibility as Feasibility
 from .base import Layer as Layer
 from .base import Outcome as Outcome
+from .budget import Budget as Budget
 from .closed_form import Box as Box
 from .closed_form import Completion as Completion
 from .closed_form import Simplex as Simplex

@@ -37,11 +37,14 @@ class Layer(nn.Module):
         Whether `forward` alone meets every constraint that applies, so `restore` is skipped.
     reads_estimate : bool
         Whether `restore` wants an estimate of unknown parameters in place of `None`.
+    batch_size : int
+        How many rows a training step can afford to `project`.
     """
 
     exact = False
     exact_outcome = Outcome.NETWORK
     reads_estimate = False
+    batch_size = 128
 
     def __init__(self, task: Task) -> None:
         super().__init__()

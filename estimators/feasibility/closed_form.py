@@ -100,6 +100,10 @@ class CompletionLayer(Layer):
             residual = residual - params @ self.slope
         return x - residual @ self.inverse
 
+    def along_equalities(self, move: Tensor) -> Tensor:
+        """The part of each `move` that keeps the equalities."""
+        return move - move @ self.matrix @ self.inverse if len(self.offset) else move
+
 
 def applying(rows: LinearConstraints, task: Task) -> LinearConstraints:
     """The linear rows that can be checked when deciding."""

@@ -15,6 +15,8 @@ from .closed_form import CompletionLayer, applying, dense_slope, row_lengths
 
 #: The Gram matrix of this many inequalities and bounds takes 200 MB.
 MAX_FACES = 5_000
+#: Multiplications for one row's projection: about a third of a millisecond.
+MAX_TRAINING_WORK = 2e6
 
 
 class Polytope(Feasibility):
@@ -92,8 +94,17 @@ class PolytopeLayer(CompletionLayer):
                 f"{count_faces(task)}. Use feasibility='auto'."
             )
         self.faces = Faces(problem, inequalities, scale[:, None] * null_space(equalities, scale))
+        excess = self.faces.excess(task.units.optima, task.units.params)
+        active = min((excess > -1e-5).sum(1).mean(), self.faces.rank)
+        work = active**2 * (active + excess.shape[1]) / 2
+        # Where projecting is too slow to train through, the faces are penalized instead.
+        self.is_cheap = bool(work < MAX_TRAINING_WORK)
+        if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:
+            self.batch_size = 32
 
     def project(self, x: Tensor, params: Tensor | None) -> Tensor:
+        if not self.is_cheap:
+            return super().project(x, params)
         rows = np.array(super().project(x, params).detach().cpu().numpy(), order="C")
         self.faces.project(rows, None if params is None else params.cpu().numpy())
         return torch.as_tensor(rows, device=x.device)

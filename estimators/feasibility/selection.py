@@ -6,6 +6,7 @@ from ltof_gym.problems import ACOPF
 
 from ..task import Task
 from .base import Feasibility
+from .budget import Budget, has_budget
 from .closed_form import Box, Completion, Simplex, Unrestored
 from .polytope import MAX_FACES, Polytope, count_faces
 from .power_flow import PowerFlowRepair
@@ -13,6 +14,7 @@ from .power_flow import PowerFlowRepair
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,
     "simplex": Simplex,
+    "budget": Budget,
     "completion": Completion,
     "polytope": Polytope,
     "power_flow": PowerFlowRepair,
@@ -40,6 +42,8 @@ def _by_structure(task: Task) -> Feasibility:
         return PowerFlowRepair()
     if task.problem.simplex_total is not None:
         return Simplex()
+    if has_budget(task):
+        return Budget()
     if not any(map(np.any, task.restorable)) or count_faces(task) > MAX_FACES:
         return Box()
     return Polytope() if count_faces(task) else Completion()

@@ -1,29 +1,119 @@
 """The default method for continuous problems."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
-from ltof_gym import ops
-
 from ..feasibility.base import Layer
+from ..networks import Standardize
+from ..parameter_model import fit_parameter_model
 from ..task import Task
-from .base import DecisionLearner, Method
+from .base import Method
+from .basins import add_basins
+from .projected import Geometry, ProjectedLearner
+from .refinement import Refined, Refinement, can_refine
+from .stochastic import train_for_uncertainty
+
+TUNING_ROWS = 512
 
 
 class Direct(Method):
-    """Minimize the cost of the projected decision."""
+    """Minimize the cost of the projected decision, with no solved labels.
+
+    If the parameters are known, or the cost is affine in them and no constraint holds them, the
+    best decision is the optimum for their conditional mean. The network then learns that optimum
+    from a squared-error estimate, so noise in `y` can't mislead it. Otherwise it learns the
+    decision with the lowest expected cost.
+
+    Parameters
+    ----------
+    refine : bool, default=True
+        Follow the network with up to five projected gradient steps, where the mean is enough and
+        the constraints are linear. For a nonconvex cost, also try another basin.
+    """
+
+    def __init__(self, refine: bool = True) -> None:
+        self.refine = refine
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
-        model = task.network("decisions", (128, 128))
+        geometry = Geometry(task)
+        if not (task.known or mean_is_enough(task)):
+            return train_for_uncertainty(task, layer, geometry)
+        refine = self.refine and can_refine(task, layer)
+        hidden, steps = ((64,), 700) if refine else ((128, 128), 2000)
+        params = torch.tensor(task.y)
+        predictor: nn.Module = nn.Identity()
+        if task.known:
+            proxy = task.network("decisions", hidden, geometry.outputs)
+        else:
+            predictor = fit_parameter_model(task)
+            with torch.no_grad():
+                params = torch.cat([predictor(rows) for rows in torch.tensor(task.X).split(8192)])
+            proxy = task.network("decisions", hidden, geometry.outputs, Standardize.of(task.y))
+        learner = _BlendingLearner(task, layer, proxy, geometry, params)
         task.train(
-            _Descent(task, layer, model), task.split(task.X, task.y), "decisions", steps=1500
+            learner,
+            task.split(params, params),
+            "decisions",
+            steps=steps,
+            batch_size=layer.batch_size,
+            learning_rate=2e-2 if refine else 1e-2,
         )
-        return model
+        if not refine or task.history.interrupted:
+            return nn.Sequential(predictor, proxy)
+        refinement = Refinement(task, layer)
+        with torch.no_grad():
+            sample = params[task.rng.permutation(len(params))[:TUNING_ROWS]]
+            if len(sample) < TUNING_ROWS:
+                sample = learner.blend(sample[torch.randint(len(sample), (TUNING_ROWS,))])
+            x = learner.project(proxy(sample), sample)
+            refinement.choose_steps(x, sample, geometry.step)
+            if task.problem.quadratic_cost is None and refinement.steps:
+                add_basins(refinement, task, x, sample, float(np.median(refinement.steps)))
+        return Refined(predictor, proxy, refinement)
 
 
-class _Descent(DecisionLearner):
+def mean_is_enough(task: Task) -> bool:
+    """Whether the cost is affine in the parameters, less any term free of the decision."""
+    if any(map(np.any, task.problem.uncertain_constraints)):
+        return False
+    if task.problem.quadratic_cost is not None:
+        return True
+    optima, rng, cost = task.units.optima, task.rng, task.problem.cost
+    x, other = optima[rng.integers(len(optima), size=(2, 256))]
+    first, second = task.y[rng.integers(len(task.y), size=(2, 256))]
+    with np.errstate(all="ignore"):
+        gaps = [cost(x, p) - cost(other, p) for p in (first, second, (first + second) / 2)]
+    bend = np.abs(gaps[0] + gaps[1] - 2 * gaps[2]).max()
+    return bool(bend <= 1e-6 * np.abs(gaps).max())
+
+
+class _BlendingLearner(ProjectedLearner):
+    """Needs no labels, so it trains on blends of the rows: an endless supply of new cases."""
+
+    mean: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(
+        self, task: Task, layer: Layer, model: nn.Module, geometry: Geometry, params: Tensor
+    ) -> None:
+        super().__init__(task, layer, model, geometry)
+        self.register_buffer("mean", params.mean(0))
+        self.register_buffer("low", params.amin(0))
+        self.register_buffer("high", params.amax(0))
+        self.in_constraints = any(map(np.any, task.problem.uncertain_constraints))
+
+    def blend(self, params: Tensor) -> Tensor:
+        """New parameters, each made of two rows."""
+        share, others = torch.rand_like(params[:, :1]), params.roll(1, 0)
+        if self.in_constraints:
+            # Only between two rows is a convex problem sure to stay feasible.
+            return params.lerp(others, share**3 / 2)
+        # A rotation keeps the mean and the covariance.
+        turned = (params - self.mean) * share.cos() + (others - self.mean) * share.sin()
+        return (self.mean + turned).clamp(self.low, self.high)
+
     def forward(self, *batch: Tensor) -> Tensor:
-        features, params = batch
-        raw = self.model(features)
-        outside = raw - self.project(raw, params)
-        distance = (outside / ops.like(self.task.units.scale, raw)).square().sum(1)
-        return (self.task.priced_cost(raw - outside.detach(), params) + distance / 2).mean()
+        params = self.blend(batch[1])
+        return self.loss(self.model(params), params)

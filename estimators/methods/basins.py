@@ -1,0 +1,75 @@
+"""Finding the other basins of a nonconvex cost, which a network trained by descent misses."""
+
+import numpy as np
+import torch
+from sklearn.linear_model import Ridge
+from torch import Tensor
+
+from ..networks import spread
+from ..task import Task
+from .refinement import WORTHWHILE, Refinement, gate_inputs
+
+N_STARTS, N_DESCENTS, N_CANDIDATES, MAX_BASINS = 1024, 30, 24, 8
+
+
+def add_basins(refinement: Refinement, task: Task, x: Tensor, params: Tensor, step: float) -> None:
+    """Give `refinement` the jumps that lower the cost of the rows `x`, if there are any."""
+    cost = task.problem.cost
+    x = refinement(x, params)
+    home = cost(x, params)
+
+    def land(jump: Tensor) -> Tensor:
+        return refinement(refinement.project(x + jump, params), params)
+
+    candidates = _candidates(refinement, task, x, params, step)
+    for index, jump in enumerate(candidates):
+        # One row's jump becomes the mean jump of the rows that it serves best.
+        landed = land(jump)
+        served = (cost(landed, params) - home).topk(max(1, len(x) // 32), largest=False)[1]
+        candidates[index] = (landed - x)[served].mean(0)
+    savings = np.array([(home - cost(land(jump), params)).numpy() for jump in candidates])
+    savings = np.nan_to_num(savings, nan=0.0, neginf=0.0).reshape(len(candidates), len(x))
+
+    chosen: list[int] = []
+    saved = np.zeros(len(x))
+    while len(chosen) < min(MAX_BASINS, len(candidates)):
+        further = np.maximum(savings - saved, 0.0).mean(1)
+        if further.max() <= WORTHWHILE * float(home.abs().mean()):
+            break
+        chosen.append(int(further.argmax()))
+        saved = np.maximum(saved, savings[chosen[-1]])
+    if chosen:
+        refinement.jumps = np.array([candidates[index].numpy() for index in chosen])
+        refinement.gate = _fit_gate(gate_inputs(x, params).numpy(), savings[chosen], saved)
+
+
+def _candidates(
+    refinement: Refinement, task: Task, x: Tensor, params: Tensor, step: float
+) -> list[Tensor]:
+    """Jumps to the cheapest distinct optima that descent reaches from far-flung starts."""
+    scale, cost = torch.tensor(task.units.scale), task.problem.cost
+    rows = torch.randint(len(x), (N_STARTS,))
+    x, params = x[rows], params[rows]
+    reach = 2 * 8 ** torch.rand(N_STARTS, 1)
+    starts = refinement.project(x + reach * scale * torch.randn(x.shape), params)
+    optima = refinement.descend(starts, params, [step] * N_DESCENTS)
+    x = refinement.descend(x, params, [step] * 5)
+    jumps, distinct = (optima - x) / scale, [torch.zeros_like(scale)]
+    # Nearer than this, a point is still on its way down into a basin already seen.
+    apart = len(scale) ** 0.5
+    for row in (cost(optima, params) - cost(x, params)).argsort():
+        if len(distinct) > N_CANDIDATES:
+            break
+        if (torch.stack(distinct) - jumps[row]).norm(dim=1).min() > apart:
+            distinct.append(jumps[row])
+    return [jump * scale for jump in distinct[1:]]
+
+
+def _fit_gate(inputs: np.ndarray, savings: np.ndarray, saved: np.ndarray) -> np.ndarray:
+    """A linear rating of each jump, most accurate on the rows where some jump pays."""
+    scale = spread(inputs)
+    weights = 0.1 + (saved > 0.1 * saved[saved > 0].mean())
+    ridge = Ridge(alpha=3.0).fit(inputs / scale, savings.T, sample_weight=weights)
+    gate = np.atleast_2d(ridge.coef_) / scale
+    gate[:, -1] += ridge.intercept_
+    return gate

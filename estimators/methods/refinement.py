@@ -1,0 +1,134 @@
+"""A few projected gradient steps after the network, with step sizes chosen in `fit`."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ltof_gym import ops
+from ltof_gym.problems import Problem
+
+from ..deploy.runner import Runner
+from ..feasibility.base import Layer
+from ..feasibility.closed_form import UnrestoredLayer
+from ..feasibility.polytope import PolytopeLayer
+from ..task import Task
+
+MAX_STEPS = 5
+#: A further step, or basin, must save this share of the cost to be worth its time.
+WORTHWHILE = 1e-4
+
+
+def can_refine(task: Task, layer: Layer) -> bool:
+    """Whether the layer's cheap projection lands on exactly the feasible set."""
+    if isinstance(layer, PolytopeLayer):
+        return layer.is_cheap and task.problem.is_polyhedral and not task.problem.integrality.any()
+    return layer.exact and not isinstance(layer, UnrestoredLayer)
+
+
+class Descent(nn.Module):
+    """Maps rows ``[x, params]`` to the cost's gradient, as a move in the variables' units."""
+
+    metric: Tensor
+
+    def __init__(self, task: Task, layer: Layer) -> None:
+        super().__init__()
+        self.problem = task.problem
+        self.tangent = layer if isinstance(layer, PolytopeLayer) else None
+        self.register_buffer("metric", torch.tensor(task.units.scale**2 / task.units.cost))
+        self.limit = 1e4 * float(task.units.scale.max())
+
+    def forward(self, rows: Tensor) -> Tensor:
+        x, params = rows[:, : len(self.metric)], rows[:, len(self.metric) :]
+        move = gradient(self.problem, x, params) * self.metric
+        # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
+        move = torch.where(move.isnan(), 0.0, move).clamp(-self.limit, self.limit)
+        return move if self.tangent is None else self.tangent.along_equalities(move)
+
+
+def gradient(problem: Problem, x: Tensor, params: Tensor) -> Tensor:
+    """The gradient of each row's cost."""
+    if (cost := problem.quadratic_cost) is not None:
+        slope = cost.linear_term(params)
+        return slope if cost.hessian is None else slope + ops.matvec(cost.hessian, x)
+    with torch.enable_grad():
+        x = x.detach().requires_grad_()
+        total = problem.cost(x, params).sum()
+        if not total.requires_grad:
+            return torch.zeros_like(x)
+        return torch.autograd.grad(total, x, materialize_grads=True)[0]
+
+
+class Refinement(nn.Module):
+    """Improves feasible decisions for known or estimated parameters, as tensors or as arrays.
+
+    Attributes
+    ----------
+    steps : list of float
+    jumps : ndarray of shape (n_basins, n_variables)
+        Moves into other basins of a nonconvex cost. A row also tries the one that `gate`, a
+        linear map from ``[x, params, 1]``, rates best, and keeps the cheaper result.
+    """
+
+    def __init__(self, task: Task, layer: Layer) -> None:
+        super().__init__()
+        self.layer, self.descent = layer, Descent(task, layer)
+        self.runner = Runner(self.descent, task.problem.n_variables + task.problem.n_parameters)
+        self.steps: list[float] = []
+        self.jumps = np.empty((0, task.problem.n_variables))
+        self.gate = np.empty((0, 0))
+
+    def forward(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        best = self.descend(x, params, self.steps)
+        if not len(self.jumps):
+            return best
+        ratings = ops.matvec(self.gate, gate_inputs(best, params))
+        jumped = best + ops.like(self.jumps, x)[ratings.argmax(1)]
+        other = self.descend(self.project(jumped, params), params, self.steps)
+        cost = self.layer.problem.cost
+        return ops.where((cost(other, params) < cost(best, params))[:, None], other, best)
+
+    def descend(self, x: ops.Array, params: ops.Array, steps: list[float]) -> ops.Array:
+        """One projected gradient step for each size in `steps`."""
+        descent = self.descent if ops.is_tensor(x) else self.runner
+        for step in steps:
+            x = self.project(x - step * descent(ops.concatenate([x, params])), params)
+        return x
+
+    def project(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """The layer's projection. An array must meet the equalities, and is overwritten."""
+        if ops.is_tensor(x):
+            return self.layer.project(x, params if self.layer.known else None)
+        self.layer.faces.project(x, params)
+        return x
+
+    def choose_steps(self, x: Tensor, params: Tensor, natural_step: float) -> None:
+        """Add the step that lowers the mean cost most, for as long as one is worthwhile."""
+        cost, sizes = self.layer.problem.cost, natural_step * 2 ** np.arange(-5.0, 6.0, 0.5)
+        while len(self.steps) < MAX_STEPS:
+            before, move = cost(x, params), self.descent(torch.cat([x, params], 1))
+            savings = [0.0]
+            for size in sizes:
+                after = cost(self.project(x - size * move, params), params)
+                savings.append(float((before - after).mean().nan_to_num(-np.inf)))
+                if savings[-1] < max(savings) / 2:
+                    break
+            if max(savings) <= WORTHWHILE * before.abs().mean():
+                return
+            self.steps.append(float(sizes[np.argmax(savings) - 1]))
+            x = self.project(x - self.steps[-1] * move, params)
+
+
+def gate_inputs(x: ops.Array, params: ops.Array) -> ops.Array:
+    """``[x, params, 1]`` for each row."""
+    return ops.concatenate([x, params, 0 * x[:, :1] + 1])
+
+
+class Refined(nn.Module):
+    """`proxy` of the estimated parameters. Once projected, that goes through `refinement`."""
+
+    def __init__(self, predictor: nn.Module, proxy: nn.Module, refinement: Refinement) -> None:
+        super().__init__()
+        self.predictor, self.proxy, self.refinement = predictor, proxy, refinement
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.proxy(self.predictor(rows))
