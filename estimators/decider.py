@@ -51,7 +51,7 @@ class Decider(nn.Module):
             return outputs, layer.exact_outcome
         x, params = outputs, rows
         if self.predictor is not None:
-            x, params = map(np.ascontiguousarray, np.hsplit(outputs, [layer.problem.n_variables]))
+            x, params = map(np.ascontiguousarray, np.hsplit(outputs, [-layer.problem.n_parameters]))
         if self.refinement is not None:
             x = self.refinement(self.refinement.project(x, params), params)
         x, outcome = layer.restore(x, params if layer.known or layer.reads_estimate else None)

@@ -123,7 +123,8 @@ class LtOFRegressor(DecisionEstimator):
                 self.validation_fraction, self.device, self.n_jobs,
             )  # fmt: skip
             self.method_ = copy.copy(select_method(self.method, task))
-            self.feasibility_ = copy.copy(select_feasibility(self.feasibility, task))
+            choice = self.method_.feasibility if self.feasibility == "auto" else self.feasibility
+            self.feasibility_ = copy.copy(select_feasibility(choice, task))
             layer = self.feasibility_.build(task)
             model = self.method_.train(task, layer)
             predictor = None if self.known_ else fit_parameter_model(task)

@@ -8,8 +8,10 @@ from ..task import Task
 from .base import Feasibility
 from .budget import Budget, has_budget
 from .closed_form import Box, Completion, Simplex, Unrestored
+from .integer import Repair
 from .polytope import MAX_FACES, Polytope, count_faces
 from .power_flow import PowerFlowRepair
+from .search.layer import Search
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,
@@ -18,6 +20,8 @@ NAMED: dict[str, type[Feasibility]] = {
     "completion": Completion,
     "polytope": Polytope,
     "power_flow": PowerFlowRepair,
+    "repair": Repair,
+    "search": Search,
     "none": Unrestored,
 }
 
@@ -40,6 +44,8 @@ def select_feasibility(choice: str | Feasibility | None, task: Task) -> Feasibil
 def _by_structure(task: Task) -> Feasibility:
     if isinstance(task.problem, ACOPF):
         return PowerFlowRepair()
+    if task.problem.integrality.any():
+        return Repair()
     if task.problem.simplex_total is not None:
         return Simplex()
     if has_budget(task):

@@ -16,6 +16,9 @@ class Method(BaseEstimator, ABC):
     Subclass it, and pass an instance as ``method=``.
     """
 
+    #: What the estimator's ``feasibility="auto"`` stands for with this method.
+    feasibility = "auto"
+
     @abstractmethod
     def train(self, task: Task, layer: Layer) -> nn.Module:
         """Return a module from float64 rows of `X` to the decisions that `layer` will restore."""

@@ -6,8 +6,10 @@ from ..task import Task
 from .base import Method
 from .direct import Direct
 from .power_flow import SelfLabelled
+from .guided import Guided, suits_search
+from .rounded import Rounded
 
-NAMED: dict[str, type[Method]] = {"direct": Direct}
+NAMED: dict[str, type[Method]] = {"direct": Direct, "guided": Guided, "rounded": Rounded}
 
 
 def select_method(choice: str | Method, task: Task) -> Method:
@@ -24,4 +26,8 @@ def select_method(choice: str | Method, task: Task) -> Method:
 def _by_structure(task: Task) -> Method:
     if isinstance(task.problem, ACOPF):
         return SelfLabelled()
+    if suits_search(task):
+        return Guided()
+    if task.problem.integrality.any():
+        return Rounded()
     return Direct()

@@ -15,7 +15,7 @@ from ...solvers.solution import Status
 from .formula import Formula
 from .model import Model
 from .operations import OPERATIONS
-from .tape import Form, Node, reads, selection
+from .tape import Form, Node, reads, selection, without
 
 STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",
@@ -100,10 +100,7 @@ class ConicSolver:
         return self.inputs[-1][0]
 
     def _affine(self, form: Form) -> Any:
-        rest = form.copy()
-        rest.data[self.varies[rest.indices]] = 0.0
-        rest.eliminate_zeros()
-        return form[:, self.unknown] @ self.z + self._known(rest)
+        return form[:, self.unknown] @ self.z + self._known(without(form, self.varies))
 
     def _plain(self, form: Form) -> Any:
         """`form` without a parameter in it, so that one may multiply it under DPP."""

@@ -24,6 +24,11 @@ class Layout:
             for index in np.ndindex(*shape)
         ]
 
+    def positions(self) -> dict[str, np.ndarray]:
+        """The columns of each array."""
+        columns = np.arange(sum(map(prod, self.shapes.values())))
+        return {name: part.ravel() for name, part in self.unpack(columns).items()}
+
     def unpack(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Each array in its shape, behind any leading axes of `rows`."""
         ends = np.cumsum([prod(shape) for shape in self.shapes.values()])

@@ -1,55 +1,35 @@
-"""Writing a piecewise-linear model as a linear one, with a variable above each maximum."""
+"""Piecewise-linear models as linear ones."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from .model import Model
-from .tape import Form, Tape, selection
-
-
-def substituted(model: Model, tape: Tape, inputs: Form, freed: np.ndarray) -> Form:
-    """The form on `tape` of each column of the model's own tape.
-
-    `inputs` gives the forms of the model's ``[1, x, params]``, and then of the results in the mask
-    `freed`. Every other result is recorded anew.
-    """
-    own = model.tape
-    columns, given = inputs[: own.parameters.stop], own.parameters.stop
-    for node in own.nodes:
-        replaced = freed[node.columns]
-        arguments = [form[:, : node.start] @ columns for form in node.arguments_of(~replaced)]
-        size = node.size - replaced.sum()
-        kept = tape.apply(node.operation, *arguments, size=int(size), settings=node.settings)
-        both = tape.stack([kept, inputs[given : given + replaced.sum()]])
-        columns = tape.stack([columns, both[np.argsort(np.argsort(replaced, kind="stable"))]])
-        given += replaced.sum()
-    return columns
+from .tape import Form, Tape, reads, scaled, selection
 
 
 def lifted(model: Model) -> Model | None:
-    """A convex `model` with a further variable for each maximum, or `None` if it has none.
+    """A convex `model` with a further variable above each maximum, or `None` if it has none.
 
     Its optimum has the same ``x``, because convexity presses each new variable onto its bound.
     """
     own = model.tape
-    freed = own.mask([])
-    varies = own.depending_on(own.variables)
-    maxima = [node for node in own.nodes if node.operation in ("maximum", "max")]
-    for node in maxima:
-        freed[node.columns] = varies[node.columns]
+    freed, varies = own.mask([]), own.depending_on(own.variables)
+    rows = [model.inequalities]
+    for node in own.nodes:
+        results = varies[node.columns]
+        if node.operation in ("maximum", "max") and results.any():
+            freed[node.columns] = results
+            for argument in node.arguments_of(results):
+                width = argument.shape[0] // results.sum()
+                above = np.repeat(node.start + np.flatnonzero(results), width)
+                rows.append(argument - selection(above, own.width))
     extra = int(freed.sum())
     if not extra:
         return None
     tape = Tape(own.n_variables + extra, own.n_parameters)
     old, new, params = np.split(np.arange(tape.width), [own.variables.stop, tape.variables.stop])
-    inputs = selection(np.concatenate([old, params, new]), tape.width)
-    columns = substituted(model, tape, inputs, freed)
-    rows = [model.inequalities]
-    for node in maxima:
-        results = freed[node.columns]
-        for argument in node.arguments_of(results):
-            width = argument.shape[0] // max(results.sum(), 1)
-            above = np.repeat(node.start + np.flatnonzero(results), width)
-            rows.append(argument - selection(above, own.width))
+    columns = tape.replay(own, selection(np.concatenate([old, params, new]), tape.width), freed)
     return Model(
         tape,
         model.cost @ columns,
@@ -59,3 +39,24 @@ def lifted(model: Model) -> Model | None:
         np.pad(model.upper, (0, extra), constant_values=np.inf),
         np.pad(model.integrality, (0, extra)),
     ).simplified()
+
+
+def split_hinges(model: Model) -> tuple[Model, Form]:
+    """Write the cost as a rest plus ``sum(max(rows, 0))``, for rows linear in ``x`` and `params`.
+
+    Such terms, as the cost of a shortage, are why the mean of the parameters is not enough.
+    """
+    tape, weights = model.tape, model.cost.toarray()[0]
+    cost, hinges = model.cost, []
+    for node in tape.nodes:
+        if node.operation == "maximum":
+            first, second = node.arguments
+            gap = first - second
+            chosen = model.is_linear(gap) & (reads(gap, tape.mask(tape.parameters)) > 0)
+            chosen &= weights[node.columns] > 0
+            results = node.start + np.flatnonzero(chosen)
+            cost = cost + Form(weights[results][None]) @ (
+                second[chosen] - selection(results, tape.width)
+            )
+            hinges.append(scaled(gap[chosen], weights[results]))
+    return replace(model, cost=cost), tape.stack(hinges)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ...structure import LinearConstraints, QuadraticCost
-from .tape import Form, Tape, reads, scaled, selection
+from .tape import Form, Tape, reads, scaled, selection, without
 
 #: The most entries in a dense constraint matrix or Hessian: 400 MB.
 MAX_MATRIX_ENTRIES = 50_000_000
@@ -138,8 +138,7 @@ def _split_maxima(tape: Tape, rows: Form) -> Form:
         chosen = (reads(rows, nonlinear) == 1) & (block.sum(1) > 0)
         if not chosen.any():
             continue
-        block, rest = block[chosen], rows[chosen]
-        rest.data[nonlinear[rest.indices]] = 0.0
+        block, rest = block[chosen], without(rows[chosen], nonlinear)
         parts = [rows[~chosen]]
         for argument in node.arguments:
             width = argument.shape[0] // node.size

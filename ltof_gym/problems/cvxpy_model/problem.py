@@ -1,5 +1,6 @@
 """The `Problem` that `from_cvxpy` returns."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,15 @@ import numpy as np
 
 from ... import ops
 from ...solvers.solution import RowSolver, Status
+from ...structure import LinearConstraints
 from .. import solving
 from ..base import MAX_VARIABLES, Problem, checked
 from .formula import Formula
 from .layout import Layout
-from .lifting import lifted, substituted
+from .lifting import lifted, split_hinges
 from .model import MAX_MATRIX_ENTRIES, Model
+from .recourse import eliminate, restricted
+from .settling import Reduction
 from .tape import Form, Tape, reads, selection
 
 
@@ -38,9 +42,11 @@ class CvxpyProblem(Problem):
         maximize: bool = False,
         violation_price: float | None = None,
         parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None,
+        recourse: Sequence[str] | None = (),
     ) -> None:
         self.model, self.variables, self.parameters = model, variables, parameters
         self.convex, self.parameter_bounds = convex, parameter_bounds
+        self.declared_recourse = None if recourse is None else list(recourse)
         super().__init__(
             model.tape.n_variables,
             model.tape.n_parameters,
@@ -63,6 +69,47 @@ class CvxpyProblem(Problem):
     def pack_parameters(self, **arrays: Any) -> np.ndarray:
         """Rows of parameters from arrays by name, each with or without an axis of rows."""
         return self.parameters.pack(arrays)
+
+    @cached_property
+    def first_stage(self) -> "FirstStage | None":  # type: ignore[override]
+        """The problem of the variables that are chosen beforehand, if others are `recourse`."""
+        positions, declared = self.variables.positions(), self.declared_recourse
+        candidates = positions if declared is None else {name: positions[name] for name in declared}
+        candidates = {name: entries for name, entries in candidates.items() if len(entries)}
+        if not candidates:
+            return None
+        bounds = np.array(self.parameter_bounds)
+        settled, reduction = eliminate(self.model, candidates, bounds, declared is not None)
+        if declared is not None and (stuck := [name for name in candidates if name not in settled]):
+            raise ValueError(
+                f"The best value of {', '.join(stuck)} has no closed form. A recourse variable is "
+                "continuous, and either follows from equalities, or has a linear or squared cost "
+                "and no two entries in one inequality."
+            )
+        if len(settled) == len(positions):
+            raise ValueError("Every variable is recourse, so nothing is left to decide.")
+        return FirstStage(self, settled, reduction) if settled else None
+
+    @property
+    def recourse(self) -> list[str]:
+        """The variables that take their best value once the parameters are known."""
+        chosen = (self.first_stage or self).variables.shapes
+        return [name for name in self.variables.shapes if name not in chosen]
+
+    def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """Decisions of `first_stage`, with the best recourse under `params`."""
+        return x if self.first_stage is None else self.first_stage.completion(x, params)
+
+    def before_recourse(self, x: np.ndarray) -> tuple[Problem, np.ndarray]:
+        """The problem that judges rows of decisions, and the part of them that it reads."""
+        first = self.first_stage
+        return (self, x) if first is None else (first, x[:, first.columns])
+
+    def split_hinges(self) -> tuple["CvxpyProblem", LinearConstraints]:
+        """This problem less its cost's terms ``max(uncertain linear row, 0)``, and those rows."""
+        model, hinges = split_hinges(self.model)
+        rest = CvxpyProblem(model.compacted(), self.variables, self.parameters, convex=self.convex)
+        return rest, model.linear_part(hinges)
 
     @cached_property
     def _formulas(self) -> list[Formula]:
@@ -115,13 +162,7 @@ class CvxpyProblem(Problem):
     def make_solver(self) -> RowSolver:
         """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
         if self.matrix_form is not None:
-            solver = solving.default_solver(self.matrix_form)
-
-            def solve(params: np.ndarray) -> tuple[np.ndarray, Status]:
-                x, status = solver(params)
-                return x[: self.n_variables], status
-
-            return solve
+            return _keeping(slice(self.n_variables), solving.default_solver(self.matrix_form))
         return self._conic_solver(self.model) if self.convex else super().make_solver()
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
@@ -138,7 +179,7 @@ class CvxpyProblem(Problem):
         own, target, params = np.split(np.arange(tape.width), [1 + n, 1 + 2 * n])
         change = selection(own[1:], tape.width) - selection(target, tape.width)
         inputs = selection(np.concatenate([own, params]), tape.width)
-        columns = substituted(model, tape, inputs, model.tape.mask([]))
+        columns = tape.replay(model.tape, inputs)
         distance = ("maximum", change, -change) if self.integrality.any() else ("square", change)
         nearest = replace(
             model,
@@ -154,3 +195,34 @@ class CvxpyProblem(Problem):
         from .conic import ConicSolver
 
         return ConicSolver(model, self.tolerance)
+
+
+class FirstStage(CvxpyProblem):
+    """A `CvxpyProblem` with its recourse variables replaced by their best values."""
+
+    def __init__(self, whole: CvxpyProblem, settled: list[str], reduction: Reduction) -> None:
+        shapes = {k: shape for k, shape in whole.variables.shapes.items() if k not in settled}
+        positions = whole.variables.positions()
+        self.whole, self.columns = whole, np.concatenate([positions[name] for name in shapes])
+        model, self.completion = restricted(reduction, self.columns)
+        super().__init__(
+            model,
+            Layout(shapes),
+            whole.parameters,
+            convex=whole.convex,
+            maximize=whole.maximize,
+            violation_price=whole.violation_price,
+            parameter_bounds=whole.parameter_bounds,
+        )
+
+    def make_solver(self) -> RowSolver:
+        """The whole problem's solver, which may have more structure to use."""
+        return _keeping(self.columns, self.whole.make_solver())
+
+
+def _keeping(columns: Any, solver: RowSolver) -> RowSolver:
+    def solve(params: np.ndarray) -> tuple[np.ndarray, Status]:
+        x, status = solver(params)
+        return x[columns], status
+
+    return solve

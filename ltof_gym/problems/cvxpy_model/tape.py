@@ -55,6 +55,14 @@ def scaled(form: Form, weights: np.ndarray) -> Form:
     return Form((data, form.indices.copy(), form.indptr.copy()), shape=form.shape)
 
 
+def without(form: Form, columns: np.ndarray) -> Form:
+    """`form` with the columns in a mask set to zero."""
+    form = form.copy()
+    form.data[columns[form.indices]] = 0.0
+    form.eliminate_zeros()
+    return form
+
+
 @dataclass(eq=False)
 class Tape:
     """The nodes of some forms, each reading only columns before its own."""
@@ -123,6 +131,28 @@ class Tape:
         start = self.width
         self.nodes.append(Node(operation, kept, size, tuple(map(float, settings)), start))
         return selection(np.arange(start, self.width), self.width)
+
+    def replay(self, other: "Tape", inputs: Form, given: np.ndarray | None = None) -> Form:
+        """Record the nodes of `other` here, and return the form of each of its columns.
+
+        `inputs` holds the forms of its ``[1, x, params]``, and then of the results in the mask
+        `given`, which are not recorded.
+        """
+        used = other.parameters.stop
+        columns = inputs[:used]
+        for node in other.nodes:
+            taken = np.zeros(node.size, dtype=bool) if given is None else given[node.columns]
+            count = int(taken.sum())
+            arguments = [
+                other.widened(f)[:, : node.start] @ columns for f in node.arguments_of(~taken)
+            ]
+            new = self.apply(
+                node.operation, *arguments, size=node.size - count, settings=node.settings
+            )
+            both = self.stack([new, inputs[used : used + count]])
+            columns = self.stack([columns, both[np.argsort(np.argsort(taken, kind="stable"))]])
+            used += count
+        return self.widened(columns)
 
     def needed_by(self, form: Form) -> Iterator[tuple[Node, np.ndarray, list[Form]]]:
         """From the last node on: each one that `form` needs, which results, and their arguments."""

@@ -23,6 +23,7 @@ def from_cvxpy(
     parameters: Sequence[Any] | None = None,
     variables: Sequence[Any] | None = None,
     *,
+    recourse: Sequence[Any] | None = None,
     violation_price: float | None = None,
 ) -> CvxpyProblem:
     """Translate a cvxpy model, which is left untouched and is not needed afterwards.
@@ -36,6 +37,11 @@ def from_cvxpy(
         flattened in C order. Any other parameter stands for its present value.
     variables : sequence of cvxpy.Variable, optional
         The order of the variables in a decision; by default ``cvxpy_problem.variables()``.
+    recourse : sequence of cvxpy.Variable, optional
+        The variables that are settled once the parameters are known, such as sales, shortages
+        and stock levels. Training and regret give them their best value under the true
+        parameters. By default they are found from the constraints that hold parameters, and the
+        result's ``recourse`` names them; with ``[]`` every variable is chosen beforehand.
     violation_price : float, optional
         The cost of one unit of violation; see `Problem`.
 
@@ -89,6 +95,11 @@ def from_cvxpy(
     model = _translate(whole, variables, parameters, maximize)
     layout = leaves.layout(variables)
     _require_possible(model, layout.names())
+    if recourse is not None:
+        names = dict(zip(map(id, variables), layout.shapes, strict=True))
+        recourse = [
+            names[id(v)] for v in leaves.listed(recourse, cp.Variable, "recourse", variables)
+        ]
     problem = CvxpyProblem(
         model,
         layout,
@@ -97,8 +108,12 @@ def from_cvxpy(
         maximize=maximize,
         violation_price=violation_price,
         parameter_bounds=leaves.domain(parameters)[:2],
+        recourse=recourse,
     )
     _require_feasible(problem)
+    if recourse:
+        # Raises now if one of them has no closed form.
+        _ = problem.first_stage
     return problem
 
 

@@ -1,0 +1,100 @@
+"""Integer decisions: round, and move to the nearest feasible point where that is not enough."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ltof_gym import ops
+from ltof_gym.problems.solving import polyhedron
+
+from ..rounding import as_rounding
+from ..task import Task
+from .base import Feasibility, Layer, Outcome, take
+from .closed_form import BoxLayer
+from .polytope import MAX_FACES, PolytopeLayer, count_faces
+from .search.pieces import distances
+from .search.program import Program
+
+#: The pivots that a row's repair may spend on coming nearer, once it is feasible.
+REPAIR_BUDGET = 300
+
+
+class Repair(Feasibility):
+    """Round the integers, and replace an infeasible row by a nearby feasible one.
+
+    A short branch and bound looks for it; the reference solver is the last resort.
+    """
+
+    def build(self, task: Task) -> Layer:
+        return RepairLayer(task)
+
+
+class RoundedLayer(Layer):
+    """`forward` gives the rounded decision, and beside it the raw one unless the layer is exact."""
+
+    def __init__(self, task: Task, relaxation: Layer) -> None:
+        super().__init__(task)
+        problem, whole = task.problem, task.problem.integrality
+        self.relaxation, self.box = relaxation, BoxLayer(task)
+        self.integers = np.flatnonzero(whole)
+        self.order = np.where(whole, len(whole) + np.cumsum(whole) - 1, np.arange(len(whole)))
+        self.least = np.ceil(problem.lower[whole])
+        self.most = np.floor(problem.upper[whole])
+        self.centre, self.scale = task.units.centre, task.units.scale
+        # Each integer is a whole part and a binary step, so one layer serves any range.
+        levels = [[0, 1]] * len(self.integers)
+        self.rounding = as_rounding(task.rounding).build(levels, len(whole)) if levels else None
+
+    def rounded(self, x: Tensor) -> Tensor:
+        """`x` with its integers rounded, by a step that carries a gradient."""
+        if self.rounding is None:
+            return x
+        relaxed, most = x[:, self.integers], ops.like(self.most, x)
+        base = relaxed.detach().floor().minimum(most - 1).maximum(ops.like(self.least, x))
+        features = (x - ops.like(self.centre, x)) / ops.like(self.scale, x)
+        steps = self.rounding(relaxed - base, features.to(self.feature_type(x)))
+        return torch.cat([x, (base + steps).minimum(most)], 1)[:, self.order]
+
+    def feature_type(self, x: Tensor) -> torch.dtype:
+        """The precision of the rounding layer's own weights, if it has any."""
+        return next(self.parameters(), x).dtype
+
+    def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
+        rounded = self.rounded(self.box(x, params))
+        return rounded if self.exact else torch.cat([rounded, x], 1)
+
+    def project(self, x: Tensor, params: Tensor | None) -> Tensor:
+        return self.relaxation.project(x, params)
+
+
+class RepairLayer(RoundedLayer):
+    def __init__(self, task: Task) -> None:
+        problem, units = task.problem, task.units
+        region, n = polyhedron(problem, task.known), problem.n_variables
+        projects = len(region.matrix) and 0 < count_faces(task) <= MAX_FACES
+        super().__init__(task, PolytopeLayer(task) if projects else BoxLayer(task))
+        self.exact = not any(map(np.any, task.restorable))
+        self.program = None
+        if len(region.matrix) and Program.fits(len(region.matrix), n, n, 1):
+            example = (np.zeros((1, n)), units.params[:1], units.optima[:1])
+            self.program = Program(region, [distances(1 / units.scale)], sizes(task), example)
+
+    def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        x, raw = (np.array(part) for part in np.hsplit(x, 2))
+        outcome = np.full(len(x), Outcome.NETWORK, np.int8)
+        rows = np.flatnonzero(self.infeasible(x, params))
+        if len(rows) and self.program is not None:
+            given, targets = take(params, rows), raw[rows]
+            sides = targets if given is None else given
+            found = self.program.solve(0 * targets, sides, targets, x[rows], REPAIR_BUDGET).x
+            mended = ~self.infeasible(found, given)
+            x[rows[mended]], outcome[rows[mended]] = found[mended], Outcome.RESTORED
+            rows = rows[~mended]
+        x[rows] = raw[rows]
+        self.ask_solver(x, params, rows, outcome)
+        return x, outcome
+
+
+def sizes(task: Task) -> np.ndarray:
+    """The usual magnitude of each variable."""
+    return np.maximum(np.abs(task.units.optima).max(0), task.units.scale)

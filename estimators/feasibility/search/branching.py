@@ -1,0 +1,156 @@
+"""Branch and bound within a budget of pivots, starting from a guess of the integers."""
+
+import heapq
+
+import numpy as np
+
+from .dual_simplex import (
+    OPTIMAL,
+    SMALLEST_PIVOT,
+    STOPPED,
+    Basis,
+    compiled,
+    dot,
+    optimize,
+    read_solution,
+)
+
+FAILED, FEASIBLE, PROVEN = 0, 1, 2
+INTEGRALITY = 1e-8
+#: A branch must promise this relative gain, so that ties are not explored.
+GAIN = 1e-6
+#: A row with no feasible point yet may go this many pivots past its budget.
+PATIENCE = 5_000
+
+
+@compiled
+def _start(root: Basis, basis: Basis, cost: np.ndarray) -> None:
+    """Copy the shared basis and price it, so that no row depends on the one before."""
+    for j, variable in enumerate(root.nonbasic):
+        basis.nonbasic[j], basis.values[j] = variable, 0.0
+        basis.reduced_costs[j] = cost[variable] if variable < len(cost) else 0.0
+    for i, variable in enumerate(root.basic):
+        basis.basic[i], basis.basic_values[i] = variable, 0.0
+        weight = cost[variable] if variable < len(cost) else 0.0
+        source, target = root.tableau[i], basis.tableau[i]
+        for j in range(len(source)):
+            target[j] = source[j]
+            basis.reduced_costs[j] += weight * source[j]
+
+
+@compiled
+def _penalties(basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int) -> tuple[float, float]:
+    """The least that lowering, and raising, a basic variable costs for each unit."""
+    down = up = np.inf
+    for j, entry in enumerate(basis.tableau[row]):
+        if abs(entry) > SMALLEST_PIVOT:
+            ratio = abs(basis.reduced_costs[j] / entry)
+            rises = basis.values[j] < upper[basis.nonbasic[j]]
+            falls = basis.values[j] > lower[basis.nonbasic[j]]
+            if rises if entry > 0 else falls:
+                up = min(up, ratio)
+            if falls if entry > 0 else rises:
+                down = min(down, ratio)
+    return down, up
+
+
+@compiled
+def _branching_row(
+    basis: Basis, lower: np.ndarray, upper: np.ndarray, integer: np.ndarray
+) -> tuple[int, float, float]:
+    """The fractional variable that is dearest to round, and the cost of each direction."""
+    best, most = (-1, 0.0, 0.0), -1.0
+    for i, variable in enumerate(basis.basic):
+        if variable < len(integer) and integer[variable]:
+            fraction = basis.basic_values[i] - np.floor(basis.basic_values[i])
+            if INTEGRALITY < fraction < 1 - INTEGRALITY:
+                down, up = _penalties(basis, lower, upper, i)
+                score = (down + 1e-3) * fraction * (up + 1e-3) * (1 - fraction)
+                if score > most:
+                    best, most = (i, down * fraction, up * (1 - fraction)), score
+    return best
+
+
+@compiled
+def _search(
+    basis: Basis,
+    floor: np.ndarray,
+    ceiling: np.ndarray,
+    integer: np.ndarray,
+    guess: np.ndarray,
+    budget: int,
+    x: np.ndarray,
+) -> tuple[int, int]:
+    """Dive from the open node of least bound, again and again; return the verdict and pivots."""
+    lower, upper, ratios = floor.copy(), ceiling.copy(), np.empty(len(basis.values))
+    # A node is its parent, the variable branched on, and that variable's bounds.
+    nodes = [(0, 0, floor[0], ceiling[0])]
+    waiting = [(0.0, 0)]
+    waiting.pop()
+    node, spent, cutoff, complete, guessed = 0, 0, np.inf, True, len(guess) == 0
+    while True:
+        verdict, pivots = optimize(basis, lower, upper, cutoff, ratios)
+        spent += 1 + pivots
+        complete &= verdict != STOPPED
+        dive = -1
+        if verdict == OPTIMAL:
+            cost = dot(basis.reduced_costs, basis.values)
+            row, down, up = _branching_row(basis, lower, upper, integer)
+            if row < 0:
+                if not read_solution(basis, lower, upper, x):
+                    return FAILED, spent
+                cutoff = cost - GAIN * abs(cost) - 1e-9
+            elif not guessed:
+                guessed = True
+                for j in range(len(guess)):
+                    if integer[j]:
+                        lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
+                heapq.heappush(waiting, (cost, 0))
+                node = -1
+                continue
+            elif node >= 0:
+                variable, below = basis.basic[row], np.floor(basis.basic_values[row])
+                nodes.append((node, variable, lower[variable], below))
+                nodes.append((node, variable, below + 1, upper[variable]))
+                rise = up < down
+                if len(guess) and max(up, down) + cost < cutoff:
+                    rise = (x if cutoff < np.inf else guess)[variable] > below + 0.5
+                heapq.heappush(waiting, (cost + (down if rise else up), len(nodes) - 1 - rise))
+                dive = len(nodes) - 2 + rise if cost + (up if rise else down) < cutoff else -1
+        if dive < 0 and (len(waiting) == 0 or waiting[0][0] >= cutoff):
+            return (FAILED if cutoff == np.inf else PROVEN if complete else FEASIBLE), spent
+        if spent > budget + (PATIENCE if cutoff == np.inf else 0):
+            return (FAILED if cutoff == np.inf else FEASIBLE), spent
+        if dive < 0:
+            for j in range(len(integer)):
+                lower[j], upper[j] = floor[j], ceiling[j]
+        node = ancestor = dive if dive >= 0 else heapq.heappop(waiting)[1]
+        while ancestor:
+            ancestor, variable, low, high = nodes[ancestor]
+            lower[variable], upper[variable] = max(lower[variable], low), min(upper[variable], high)
+
+
+@compiled
+def search_rows(
+    root: Basis,
+    basis: Basis,
+    costs: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    integer: np.ndarray,
+    guesses: np.ndarray,
+    budget: int,
+    x: np.ndarray,
+    report: np.ndarray,
+) -> None:
+    """Fill each row of `x`, and of `report` with its verdict and its count of pivots.
+
+    `basis` is work space. `guesses` may have no columns, and a single row of bounds serves all.
+    """
+    for row in range(len(costs)):
+        _start(root, basis, costs[row])
+        own = row % len(lower)
+        verdict, spent = _search(
+            basis, lower[own], upper[own], integer, guesses[row], budget, x[row]
+        )
+        report[row, 0], report[row, 1] = verdict, spent
