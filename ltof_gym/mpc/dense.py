@@ -41,7 +41,9 @@ class Condensed:
         hessian = basis.T @ (program.hessian @ basis)
         gradient = basis.T @ (program.hessian @ shift + program.gradient.toarray())
 
-        self._curve_binaries(program, hessian, gradient)
+        if program.binary.any() and hessian.any():
+            self._tighten(program, hessian, gradient)
+            self._curve_binaries(program, hessian, gradient)
         if len(program.encoding.risers):
             self._curve_rises(program, hessian, gradient)
 
@@ -57,6 +59,23 @@ class Condensed:
         self.data = np.column_stack([data, self.constant])[self.varying]
         self.sense = np.zeros(len(moved), dtype=np.intc)
         self.sense[:n][program.binary] = BINARY
+
+    def _tighten(self, program: LinearProgram, hessian: np.ndarray, gradient: np.ndarray) -> None:
+        """Charge the curvature that tracking gives the integers on their binaries, as for rho."""
+        code, n = program.encoding, program.n_controls
+        steps = program.each(np.eye(code.size)[code.is_step]) @ program.variables[:, :n]
+        owners = np.unique(code.owner[code.is_step])
+        gaps = code.decoder[owners][:, code.is_step]
+        # How far each integer input is above its lowest level, and the square of that at binaries.
+        height = program.each(gaps) @ steps
+        square = program.each(gaps * (2 * gaps.cumsum(1) - gaps)) @ steps
+        rows, ridge = height @ self.basis, 1e-12 * hessian.diagonal().max() * np.eye(len(hessian))
+        softness = rows @ np.linalg.solve(hessian + ridge, rows.T)
+        weights = 1 / softness.diagonal()
+        weights *= 0.95 / linalg.eigvalsh(softness * np.sqrt(np.outer(weights, weights)))[-1]
+        hessian -= rows.T @ (weights[:, None] * rows)
+        gradient -= rows.T @ (weights[:, None] * (height @ self.shift))
+        gradient[:, -1] += weights @ (square @ self.basis) / 2
 
     def _curve_binaries(
         self, program: LinearProgram, hessian: np.ndarray, gradient: np.ndarray

@@ -162,9 +162,10 @@ def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
     A, B = A * scales.state / scales.state[:, None], B * scales.action / scales.state[:, None]
     if not B.any():
         raise ValueError("No input moves any state, so the plant can't be controlled.")
-    for pole in np.linalg.eigvals(A) if is_linear(system) else ():
+    poles = np.linalg.eigvals(A)
+    for pole in poles[np.abs(poles) > 1 + 1e-9] if is_linear(system) else ():
         left, sizes, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), B]))
-        if abs(pole) > 1 + 1e-9 and sizes[-1] < 1e-10 * sizes[0]:
+        if sizes[-1] < 1e-10 * sizes[0]:
             state = system.state_names[np.abs(left[:, -1]).argmax()]
             raise ValueError(
                 f"The plant is uncontrollable: a mode, mostly in {state!r}, grows by "
