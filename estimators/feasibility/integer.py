@@ -12,8 +12,10 @@ from ..task import Task
 from .base import Feasibility, Layer, Outcome, take
 from .closed_form import BoxLayer
 from .polytope import MAX_FACES, PolytopeLayer, count_faces
+from .search.linearization import usual_sizes
 from .search.pieces import distances
-from .search.program import Program
+from .search.program import Program, Region
+from .search.rows import Rows
 
 #: The pivots that a row's repair may spend on coming nearer, once it is feasible.
 REPAIR_BUDGET = 300
@@ -43,7 +45,8 @@ class RoundedLayer(Layer):
         self.centre, self.scale = task.units.centre, task.units.scale
         # Each integer is a whole part and a binary step, so one layer serves any range.
         levels = [[0, 1]] * len(self.integers)
-        self.rounding = as_rounding(task.rounding).build(levels, len(whole)) if levels else None
+        recipe = as_rounding(task.rounding)
+        self.rounding = recipe.build(levels, len(whole)).double() if levels else None
 
     def rounded(self, x: Tensor) -> Tensor:
         """`x` with its integers rounded, by a step that carries a gradient."""
@@ -52,12 +55,8 @@ class RoundedLayer(Layer):
         relaxed, most = x[:, self.integers], ops.like(self.most, x)
         base = relaxed.detach().floor().minimum(most - 1).maximum(ops.like(self.least, x))
         features = (x - ops.like(self.centre, x)) / ops.like(self.scale, x)
-        steps = self.rounding(relaxed - base, features.to(self.feature_type(x)))
+        steps = self.rounding(relaxed - base, features)
         return torch.cat([x, (base + steps).minimum(most)], 1)[:, self.order]
-
-    def feature_type(self, x: Tensor) -> torch.dtype:
-        """The precision of the rounding layer's own weights, if it has any."""
-        return next(self.parameters(), x).dtype
 
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
         rounded = self.rounded(self.box(x, params))
@@ -68,33 +67,38 @@ class RoundedLayer(Layer):
 
 
 class RepairLayer(RoundedLayer):
+    """Repair looks for the feasible point nearest to the relaxed decision, by absolute changes."""
+
     def __init__(self, task: Task) -> None:
         problem, units = task.problem, task.units
-        region, n = polyhedron(problem, task.known), problem.n_variables
-        projects = len(region.matrix) and 0 < count_faces(task) <= MAX_FACES
+        linear, n = polyhedron(problem, task.known), problem.n_variables
+        projects = len(linear.matrix) and 0 < count_faces(task) <= MAX_FACES
         super().__init__(task, PolytopeLayer(task) if projects else BoxLayer(task))
         self.exact = not any(map(np.any, task.restorable))
         self.program = None
-        if len(region.matrix) and Program.fits(len(region.matrix), n, n, 1):
-            example = (np.zeros((1, n)), units.params[:1], units.optima[:1])
-            self.program = Program(region, [distances(1 / units.scale)], sizes(task), example)
+        if len(linear.matrix) and Program.fits(len(linear.matrix), n, n, 1):
+            example = np.hstack([units.params[:1], units.optima[:1]])
+            width = example.shape[1]
+            rows = (Rows.of(part, width) for part in (linear.inequalities, linear.equalities))
+            region = Region(problem.lower, problem.upper, problem.integrality, *rows)
+            nearness = [distances(1 / units.scale, width)]
+            self.program = Program(region, nearness, usual_sizes(task), np.zeros((1, n)), example)
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         x, raw = (np.array(part) for part in np.hsplit(x, 2))
         outcome = np.full(len(x), Outcome.NETWORK, np.int8)
         rows = np.flatnonzero(self.infeasible(x, params))
-        if len(rows) and self.program is not None:
-            given, targets = take(params, rows), raw[rows]
-            sides = targets if given is None else given
-            found = self.program.solve(0 * targets, sides, targets, x[rows], REPAIR_BUDGET).x
+        if not len(rows):
+            return x, outcome
+        given, guesses = take(params, rows), x[rows]
+        known = None if given is None else torch.tensor(given)
+        x[rows] = self.project(torch.tensor(raw[rows]), known).numpy()
+        if self.program is not None:
+            sides = self.placeholder.repeat(len(rows), 0) if given is None else given
+            inputs = np.hstack([sides, x[rows]])
+            found = self.program.solve(0 * guesses, inputs, guesses, REPAIR_BUDGET).x
             mended = ~self.infeasible(found, given)
             x[rows[mended]], outcome[rows[mended]] = found[mended], Outcome.RESTORED
             rows = rows[~mended]
-        x[rows] = raw[rows]
         self.ask_solver(x, params, rows, outcome)
         return x, outcome
-
-
-def sizes(task: Task) -> np.ndarray:
-    """The usual magnitude of each variable."""
-    return np.maximum(np.abs(task.units.optima).max(0), task.units.scale)

@@ -55,16 +55,15 @@ class Guided(Method):
 
 
 def suits_search(task: Task) -> bool:
-    """Whether the task is a linear or mixed-integer program that `Search` can hold."""
-    curved = (
-        task.problem.quadratic_cost is not None and task.problem.quadratic_cost.hessian is not None
-    )
-    if curved and not task.problem.integrality.any():
+    """Whether the task's optima are vertices or have integers, and `Search` can hold it."""
+    problem = task.problem
+    if problem.integrality.any():
+        return Linearization.of(task) is not None
+    if problem.quadratic_cost is not None and problem.quadratic_cost.hessian is not None:
         return False
     matrices = Linearization.of(task)
-    return matrices is not None and (
-        matrices.cost.hessian is None or task.problem.integrality.any()
-    )
+    # Against uncertain coefficients, spreading the decision pays, which a vertex does not do.
+    return bool(matrices and matrices.cost.hessian is None and not matrices.priced.variation.nnz)
 
 
 class _Imitation(Learner):

@@ -1,39 +1,61 @@
 """The default method for integer problems that are not linear programs."""
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ltof_gym import ops
 
 from ..feasibility.base import Layer
 from ..feasibility.integer import RepairLayer, RoundedLayer
+from ..networks import Standardize
 from ..task import Task
 from .base import DecisionLearner, Method
 from .direct import Direct
 
 
 class Rounded(Method):
-    """Train on the relaxation, and then on the cost of the rounded decision.
+    """Train on the relaxation, and then correct it by the cost of the rounded decision.
 
     Rounding from the first step on gives too noisy a gradient to find a good region.
     """
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
         rounder = layer if isinstance(layer, RoundedLayer) else RepairLayer(task)
-        model = Direct().train(task, rounder.relaxation)
-        learner = _RoundedCost(task, rounder, model)
-        task.train(learner, task.split(task.X, task.y), "rounding", steps=800, learning_rate=1e-3)
-        return model
+        relaxed = Direct(refine=False).train(task, rounder.relaxation)
+        with torch.no_grad():
+            start = torch.cat([relaxed(rows) for rows in torch.tensor(task.X).split(8192)])
+        nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
+        correction = task.network("rounding", (64,), nothing)
+        learner = _RoundedCost(task, rounder, correction)
+        task.train(learner, task.split(task.X, task.y, start), "rounding", steps=600)
+        return Corrected(relaxed, correction)
+
+
+class Corrected(nn.Module):
+    """The sum of two networks."""
+
+    def __init__(self, relaxed: nn.Module, correction: nn.Module) -> None:
+        super().__init__()
+        self.relaxed, self.correction = relaxed, correction
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.relaxed(rows) + self.correction(rows)
 
 
 class _RoundedCost(DecisionLearner):
+    """Its batches are features, true parameters and the relaxed decisions to correct."""
+
     layer: RoundedLayer
 
-    def costs(self, features: Tensor, params: Tensor) -> Tensor:
-        raw = self.model(features)
-        outside = raw - self.project(raw, params)
-        distance = (outside / ops.like(self.task.units.scale, raw)).square().sum(1)
-        cost = self.task.priced_cost(self.layer.rounded(raw - outside.detach()), params)
-        return cost + distance / 2 if self.training else cost
-
     def forward(self, *batch: Tensor) -> Tensor:
-        return self.costs(*batch).mean()
+        features, params, start = batch
+        change = self.model(features)
+        inside = self.project(start + change, params) + (change - change.detach())
+        cost = self.task.priced_cost(self.layer.rounded(inside), params)
+        # The projection hides a change that only leads farther outside.
+        drift = (change / ops.like(self.task.units.scale, change)).square().sum(1)
+        return (cost + self.training * drift / 100).mean()
+
+    def validation_loss(self, *rows: Tensor) -> float:
+        return float(self(*rows))

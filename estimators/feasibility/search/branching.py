@@ -24,15 +24,17 @@ PATIENCE = 5_000
 
 
 @compiled
-def _start(root: Basis, basis: Basis, cost: np.ndarray) -> None:
-    """Copy the shared basis and price it, so that no row depends on the one before."""
-    for j, variable in enumerate(root.nonbasic):
+def _start(
+    basis: Basis, tableau: np.ndarray, basic: np.ndarray, nonbasic: np.ndarray, cost: np.ndarray
+) -> None:
+    """Copy the starting basis and price it, so that no row depends on the one before."""
+    for j, variable in enumerate(nonbasic):
         basis.nonbasic[j], basis.values[j] = variable, 0.0
         basis.reduced_costs[j] = cost[variable] if variable < len(cost) else 0.0
-    for i, variable in enumerate(root.basic):
+    for i, variable in enumerate(basic):
         basis.basic[i], basis.basic_values[i] = variable, 0.0
         weight = cost[variable] if variable < len(cost) else 0.0
-        source, target = root.tableau[i], basis.tableau[i]
+        source, target = tableau[i], basis.tableau[i]
         for j in range(len(source)):
             target[j] = source[j]
             basis.reduced_costs[j] += weight * source[j]
@@ -132,23 +134,25 @@ def _search(
 
 @compiled
 def search_rows(
-    root: Basis,
-    basis: Basis,
+    tableaus: np.ndarray,
+    basic: np.ndarray,
+    nonbasic: np.ndarray,
     costs: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
     integer: np.ndarray,
     guesses: np.ndarray,
     budget: int,
+    basis: Basis,
     x: np.ndarray,
     report: np.ndarray,
 ) -> None:
     """Fill each row of `x`, and of `report` with its verdict and its count of pivots.
 
-    `basis` is work space. `guesses` may have no columns, and a single row of bounds serves all.
+    `basis` is work space. `guesses` may have no columns. One tableau or row of bounds serves all.
     """
     for row in range(len(costs)):
-        _start(root, basis, costs[row])
+        _start(basis, tableaus[row % len(tableaus)], basic, nonbasic, costs[row])
         own = row % len(lower)
         verdict, spent = _search(
             basis, lower[own], upper[own], integer, guesses[row], budget, x[row]

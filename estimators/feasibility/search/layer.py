@@ -7,7 +7,7 @@ from ...parameter_model import fit_parameter_model
 from ...task import Task
 from ..base import Feasibility, Outcome
 from ..closed_form import BoxLayer
-from ..integer import RoundedLayer, sizes
+from ..integer import RoundedLayer
 from .linearization import Linearization
 from .tableau import Found
 
@@ -49,15 +49,13 @@ class SearchLayer(RoundedLayer):
     def __init__(self, task: Task, linearization: Linearization, budget: int | None) -> None:
         super().__init__(task, BoxLayer(task))
         self.cost = linearization.cost
-        self.program = linearization.program(task, estimates(task), sizes(task))
+        self.program = linearization.program(task, estimates(task))
         self.budget_is_set = budget is not None
         self.budget = DEFAULT_BUDGET if budget is None else int(budget)
 
     def search(self, params: np.ndarray, guesses: np.ndarray | None, budget: int) -> Found:
         """The best decision found for each row of estimated or known `params`."""
-        x, *rest = self.program.solve(
-            self.cost.linear_term(params), params, params, guesses, budget
-        )
+        x, *rest = self.program.solve(self.cost.linear_term(params), params, guesses, budget)
         return Found(x[:, : self.problem.n_variables], *rest)
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

@@ -4,88 +4,98 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltof_gym.problems import Problem
-from ltof_gym.problems.cvxpy_model import CvxpyProblem
-from ltof_gym.problems.solving import polyhedron
+from ltof_gym.problems import CvxpyProblem, Problem
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 from ...task import Task
 from .pieces import LEVELS, TANGENTS, Pieces, expected_excess, tangents
-from .program import Program
+from .program import Program, Region
+from .rows import Rows, read_rows
 
 
 @dataclass(eq=False)
 class Linearization:
-    """A problem given wholly as matrices, whose first variables are the task's.
+    """A task as matrices. Its first variables are the task's; others stand above maxima.
 
     Attributes
     ----------
-    form : Problem
+    region : Region
+        The constraints that can be checked when deciding.
     cost : QuadraticCost
-    hinges : LinearConstraints
-        Rows whose positive part adds to the cost, and whose right sides are unknown.
+    sizes : ndarray
+        The usual magnitude of each variable.
+    priced : Rows
+        Rows that hold unknown parameters: further constraints, and hinges in the cost.
+    prices : ndarray of shape (2, n_priced)
+        What a unit below each right side costs, and a unit above.
     """
 
-    form: Problem
+    region: Region
     cost: QuadraticCost
-    hinges: LinearConstraints
+    sizes: np.ndarray
+    priced: Rows
+    prices: np.ndarray
 
     @classmethod
     def of(cls, task: Task) -> "Linearization | None":
         """The task's matrices, or `None` if they don't describe it or are too large."""
-        problem = task.problem
-        form: Problem | None = problem
+        problem = form = task.problem
         hinges = LinearConstraints.none(problem.n_variables)
         if isinstance(problem, CvxpyProblem):
             rest, hinges = (problem, hinges) if task.known else problem.split_hinges()
-            form = rest.matrix_form
-        if form is None or form.quadratic_cost is None or not form.is_polyhedral:
+            form = rest.lifted
+        cost, n = form.quadratic_cost, form.n_variables
+        if cost is None or not Program.fits(sum(map(len, form.uncertain_constraints)), n, 0, 0):
             return None
-        cost, priced = form.quadratic_cost, 0
-        if not task.known:
-            priced = _count_uncertain(problem)
+        sizes = _lifted_sizes(form.linear_inequalities.matrix, usual_sizes(task))
+        rows = _all_rows(form, sizes, task)
+        if rows is None:
+            return None
+        checked = [part.select(~part.uncertain | task.known, n) for part in rows]
+        priced = [Rows.of(hinges, problem.n_parameters)]
+        prices = np.outer([0.0, 1.0], np.ones(len(hinges)))
+        if unknown := sum(map(len, rows)) - sum(map(len, checked)):
+            own = _all_rows(problem, sizes[: problem.n_variables], task)
             # Any further uncertain row belongs to a term whose expectation is not known here.
-            if _count_uncertain(form) != priced:
+            if own is None or sum(part.uncertain.sum() for part in own) != unknown:
                 return None
-        curves = priced + len(hinges) + (0 if cost.hessian is None else cost.hessian.any(0).sum())
-        rows = len(form.linear_equalities) + len(form.linear_inequalities) - priced
-        fits = Program.fits(rows, form.n_variables, curves, max(len(LEVELS), len(TANGENTS)))
-        return cls(form, cost, hinges) if fits else None
+            priced += own
+            above = task.prices[: sum(map(len, own))]
+            below = above * np.repeat([0.0, 1.0], [len(part) for part in own])
+            prices = np.hstack([prices, [below, above]])
+        stacked = Rows.stack(priced)
+        curves = stacked.uncertain.sum() + (
+            0 if cost.hessian is None else cost.hessian.any(0).sum()
+        )
+        if not Program.fits(sum(map(len, checked)), n, curves, max(len(LEVELS), len(TANGENTS))):
+            return None
+        region = Region(form.lower, form.upper, form.integrality, *checked)
+        kept = stacked.uncertain
+        return cls(region, cost, sizes, stacked.select(kept, n), prices[:, kept])
 
-    def program(self, task: Task, estimates: np.ndarray, sizes: np.ndarray) -> Program:
-        """The program for a task whose variables have these `sizes`."""
-        problem, n = task.problem, self.form.n_variables
-        region = polyhedron(self.form, task.known)
-        sizes = _lifted_sizes(region.matrix, sizes)
+    def program(self, task: Task, estimates: np.ndarray) -> Program:
+        """The program, with margins that follow from the errors of `estimates`."""
+        optima = task.units.optima
+        optima = np.pad(optima, ((0, 0), (0, len(self.sizes) - optima.shape[1])))
         pieces: list[Pieces] = []
         if self.cost.hessian is not None:
-            optima = np.pad(task.units.optima, ((0, 0), (0, n - problem.n_variables)))
-            pieces.append(tangents(self.cost.hessian, optima, sizes))
-        for rows, below, above in [] if task.known else self._priced_rows(task):
-            kept = rows.uncertain
-            if kept.any():
-                matrix = np.pad(rows.matrix[kept], ((0, 0), (0, n - problem.n_variables)))
-                rows = LinearConstraints(matrix, rows.offset[kept], rows.slope[kept])
-                pieces.append(expected_excess(rows, below[kept], above[kept], estimates, task.y))
+            pieces.append(tangents(self.cost.hessian, optima, self.sizes, estimates.shape[1]))
+        if len(self.priced):
+            pieces.append(expected_excess(self.priced, self.prices, optima, estimates, task.y))
         typical = estimates.mean(0, keepdims=True)
-        return Program(region, pieces, sizes, (self.cost.linear_term(typical), typical, typical))
-
-    def _priced_rows(self, task: Task) -> list[tuple[LinearConstraints, np.ndarray, np.ndarray]]:
-        """Rows, with the price of a unit below their right sides and of a unit above."""
-        problem, ones = task.problem, np.ones(len(self.hinges))
-        priced = [(self.hinges, 0 * ones, ones)]
-        if _count_uncertain(problem):
-            at_most, equal = problem.linear_inequalities, problem.linear_equalities
-            excess = task.prices[: len(at_most)]
-            miss = task.prices[len(problem.uncertain_constraints[0]) :][: len(equal)]
-            priced += [(at_most, 0 * excess, excess), (equal, miss, miss)]
-        return priced
+        return Program(self.region, pieces, self.sizes, self.cost.linear_term(typical), typical)
 
 
-def _count_uncertain(problem: Problem) -> int:
-    return int(
-        problem.linear_inequalities.uncertain.sum() + problem.linear_equalities.uncertain.sum()
-    )
+def usual_sizes(task: Task) -> np.ndarray:
+    """The usual magnitude of each variable."""
+    return np.maximum(np.abs(task.units.optima).max(0), task.units.scale)
+
+
+def _all_rows(problem: Problem, sizes: np.ndarray, task: Task) -> list[Rows] | None:
+    """The inequalities and the equalities, if all are linear in the decision."""
+    first = read_rows(problem.linear_inequalities, problem.inequalities, sizes, task.units.params)
+    second = read_rows(problem.linear_equalities, problem.equalities, sizes, task.units.params)
+    return None if first is None or second is None else [first, second]
 
 
 def _lifted_sizes(matrix: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -8,12 +8,14 @@ from scipy import sparse
 
 from ltof_gym.structure import LinearConstraints
 
+from .rows import Rows
+
 #: The probabilities between the quantiles that stand for an uncertain right side. They are finest
 #: in the tails, where a dear violation puts the optimum.
 LEVELS = np.array([0, 0.004, 0.015, 0.04, 0.1, 0.2, 0.34, 0.5, 0.66, 0.8, 0.9, 0.96, 0.99, 1])
 #: Where a square is touched, in half ranges from the middle of the optima.
 TANGENTS = np.concatenate([[-16, -4, -2], np.linspace(-1.2, 1.2, 13), [2, 4, 16]])
-MAX_RESIDUALS = 20_000
+MAX_RESIDUALS = 10_000
 
 
 @dataclass(eq=False)
@@ -21,19 +23,18 @@ class Pieces:
     """One convex function of each row of ``matrix @ x``.
 
     Its slope steps up through `slopes` (rows, k + 1) at k breakpoints, which lie at
-    ``level + (base + growth * level) * shape`` for ``level = offset + slope @ inputs``.
+    ``level + (base + growth * level) * shape`` for the row's right side ``level``.
     """
 
-    rows: LinearConstraints
+    rows: Rows
     slopes: np.ndarray
     shape: np.ndarray
     base: Any = 1.0
     growth: Any = 0.0
     least: Any = 0.0
 
-    def breakpoints(self, inputs: np.ndarray) -> np.ndarray:
-        """The breakpoints for each row of `inputs`, of shape (cases, rows, k)."""
-        level = np.broadcast_to(self.rows.right_side(inputs), (len(inputs), len(self.rows)))
+    def breakpoints(self, level: np.ndarray) -> np.ndarray:
+        """The breakpoints for rows of right sides, of shape (cases, rows, k)."""
         return level[..., None] + self.spread(level)[..., None] * self.shape
 
     def spread(self, level: np.ndarray) -> np.ndarray:
@@ -42,22 +43,20 @@ class Pieces:
 
 
 def expected_excess(
-    rows: LinearConstraints,
-    below: np.ndarray,
-    above: np.ndarray,
-    estimates: np.ndarray,
-    params: np.ndarray,
+    rows: Rows, prices: np.ndarray, optima: np.ndarray, estimates: np.ndarray, params: np.ndarray
 ) -> Pieces:
-    """The expected price of missing uncertain right sides, given an estimate of the parameters.
+    """The expected price of missing uncertain rows, given an estimate of the parameters.
 
-    A unit short of a right side costs `below`, and a unit past it `above`. The distribution of
-    each right side is that of the errors of `estimates`, whose spread may grow with its level.
+    `prices` are those of a unit below and above each right side. A row's error is distributed as
+    that of `estimates` at decisions like the `optima`, with a spread that may grow with its level.
     """
-    level = rows.right_side(estimates[:MAX_RESIDUALS])
-    errors = rows.right_side(params[:MAX_RESIDUALS]) - level
+    (below, above), estimates, params = prices, estimates[:MAX_RESIDUALS], params[:MAX_RESIDUALS]
+    x = np.resize(optima, (len(params), optima.shape[1]))
+    errors = rows.residual(x, estimates) - rows.residual(x, params)
+    level = np.broadcast_to(rows.right_side(estimates), errors.shape)
     centred, size = level - level.mean(0), np.abs(errors).mean(0)
     variance = np.square(centred).mean(0)
-    moves = variance > 1e-12 * size**2
+    moves = variance > 1e-12 * (size**2 + level.mean(0) ** 2)
     growth = (centred * np.abs(errors)).mean(0) / np.where(moves, variance, np.inf)
     slopes = (below + above)[:, None] * LEVELS - below[:, None]
     base, least = size - growth * level.mean(0), size / 5 + 1e-300
@@ -66,7 +65,9 @@ def expected_excess(
     return pieces
 
 
-def tangents(hessian: np.ndarray, optima: np.ndarray, sizes: np.ndarray) -> Pieces:
+def tangents(
+    hessian: np.ndarray, optima: np.ndarray, sizes: np.ndarray, n_parameters: int
+) -> Pieces:
     """``x' hessian x / 2`` as a sum of squares, each replaced by tangents around the `optima`."""
     if np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian)):
         factor = np.diag(np.sqrt(np.diag(hessian)))[np.diag(hessian) > 0]
@@ -78,12 +79,12 @@ def tangents(hessian: np.ndarray, optima: np.ndarray, sizes: np.ndarray) -> Piec
     low, high = levels.min(0), levels.max(0)
     half = np.maximum((high - low) / 2, np.abs(factor * sizes).max(1) / 100)
     points = (high + low)[:, None] / 2 + half[:, None] * TANGENTS
-    rows = LinearConstraints(factor, np.zeros(len(factor)))
+    rows = Rows.of(LinearConstraints(factor, np.zeros(len(factor))), n_parameters)
     return Pieces(rows, points, (points[:, 1:] + points[:, :-1]) / 2)
 
 
-def distances(weights: np.ndarray) -> Pieces:
-    """The weighted sum of ``|x - inputs|``."""
+def distances(weights: np.ndarray, width: int) -> Pieces:
+    """The weighted sum of ``|x - target|``, for rows of `width` that end with the target."""
     n = len(weights)
-    rows = LinearConstraints(np.eye(n), np.zeros(n), sparse.eye_array(n, format="csr"))
-    return Pieces(rows, np.outer(weights, [-1.0, 1.0]), np.zeros((n, 1)))
+    rows = LinearConstraints(np.eye(n), np.zeros(n), sparse.eye_array(n, width, k=width - n))
+    return Pieces(Rows.of(rows, width), np.outer(weights, [-1.0, 1.0]), np.zeros((n, 1)))

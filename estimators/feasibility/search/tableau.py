@@ -11,6 +11,15 @@ from .dual_simplex import Basis
 MAX_ENTRIES = 1_000_000
 
 
+class Case(NamedTuple):
+    """Rows of costs; bounds on ``[x, matrix @ x]``, for each or for all; and any own matrices."""
+
+    costs: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    matrices: np.ndarray | None = None
+
+
 class Found(NamedTuple):
     """For each row: the best point and its cost (or NaN), whether it is optimal, and pivots."""
 
@@ -29,67 +38,58 @@ class Tableau:
     integer : ndarray of bool
     sizes : ndarray
         The usual magnitude of each variable.
-    example : (costs, lower, upper)
-        One typical row. Its relaxed optimum is where every later row starts.
+    example : Case
+        One typical row. Unless the matrix varies, every later row starts at its relaxed optimum.
     """
 
     def __init__(
-        self,
-        matrix: np.ndarray,
-        integer: np.ndarray,
-        sizes: np.ndarray,
-        example: tuple[np.ndarray, np.ndarray, np.ndarray],
+        self, matrix: np.ndarray, integer: np.ndarray, sizes: np.ndarray, example: Case
     ) -> None:
         rows, n = matrix.shape
         self.sizes = np.where(integer, 1.0, sizes)
         lengths = np.abs(matrix * self.sizes).max(1, initial=0.0)
-        lengths[lengths == 0] = 1.0
-        self.units = np.concatenate([self.sizes, lengths])
+        self.units = np.concatenate([self.sizes, np.where(lengths > 0, lengths, 1.0)])
         # Slightly unequal costs, leading towards a finite bound, keep the pivots from cycling.
-        pull = np.select([example[1][0, :n] > -np.inf, example[2][0, :n] < np.inf], [1.0, -1.0])
+        pull = np.select([example.lower[0, :n] > -np.inf, example.upper[0, :n] < np.inf], [1, -1])
         self.nudge = 1e-9 * pull * np.random.default_rng(0).uniform(1, 2, n)
-        self.tableau = np.ascontiguousarray(matrix * self.sizes / lengths[:, None])
-        self.basic, self.nonbasic = n + np.arange(rows), np.arange(n)
-        self.integer = np.zeros(n, dtype=bool)
-        found, basis = self._run(*example, None, 0)
-        if found.proven[0]:
-            self.tableau, self.basic, self.nonbasic = basis[:3]
-        self.integer = integer.copy()
         # In tableau entries: a pivot also has a fixed cost.
         self.work_per_pivot = matrix.size + 2_000
+        self.tableau, self.integer = self._scaled(matrix), np.zeros(n, dtype=bool)
+        self.basic, self.nonbasic = n + np.arange(rows), np.arange(n)
+        if example.matrices is None:
+            found, basis = self._run(example, None, 0)
+            if found.proven[0]:
+                self.tableau, self.basic, self.nonbasic = basis[:3]
+        self.integer = integer.copy()
 
-    def solve(
-        self,
-        costs: np.ndarray,
-        lower: np.ndarray,
-        upper: np.ndarray,
-        guesses: np.ndarray | None,
-        budget: int,
-    ) -> Found:
+    def solve(self, case: Case, guesses: np.ndarray | None, budget: int) -> Found:
         """Search each row for about `budget` pivots, from `guesses` of the first variables."""
-        return self._run(costs, lower, upper, guesses, budget)[0]
+        return self._run(case, guesses, budget)[0]
 
-    def _run(
-        self,
-        costs: np.ndarray,
-        lower: np.ndarray,
-        upper: np.ndarray,
-        guesses: np.ndarray | None,
-        budget: int,
-    ) -> tuple[Found, Basis]:
-        rows, n = self.tableau.shape
-        work = np.empty(rows), np.empty(n), np.empty(n)
-        root = Basis(*map(_writable, (self.tableau, self.basic, self.nonbasic)), *work)
-        basis = Basis(*map(np.empty_like, root[:3]), *work)
-        scaled = costs * self.sizes
-        scaled = scaled / (np.abs(scaled).max(1, keepdims=True) + 1e-300) + self.nudge
-        x, report = np.empty((len(costs), n)), np.empty((len(costs), 2), np.int64)
-        guesses = np.empty((len(costs), 0)) if guesses is None else guesses
-        arguments = (scaled, lower / self.units, upper / self.units, self.integer, guesses)
-        search_rows(root, basis, *map(_writable, arguments), budget, x, report)
+    def _scaled(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix * (self.sizes / self.units[len(self.sizes) :, None])
+
+    def _run(self, case: Case, guesses: np.ndarray | None, budget: int) -> tuple[Found, Basis]:
+        (rows, n), cases = self.tableau.shape, len(case.costs)
+        places = np.empty(rows, np.int64), np.empty(n, np.int64)
+        basis = Basis(np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n))
+        costs = case.costs * self.sizes
+        costs = costs / (np.abs(costs).max(1, keepdims=True) + 1e-300) + self.nudge
+        arguments = (
+            self.tableau[None] if case.matrices is None else self._scaled(case.matrices),
+            self.basic,
+            self.nonbasic,
+            costs,
+            case.lower / self.units,
+            case.upper / self.units,
+            self.integer,
+            np.empty((cases, 0)) if guesses is None else guesses,
+        )
+        x, report = np.empty((cases, n)), np.empty((cases, 2), np.int64)
+        search_rows(*map(_writable, arguments), budget, basis, x, report)
         x[report[:, 0] == FAILED] = np.nan
         x = np.where(self.integer, np.rint(x) + 0.0, x * self.sizes)
-        return Found(x, np.vecdot(costs, x), report[:, 0] == PROVEN, report[:, 1]), basis
+        return Found(x, np.vecdot(case.costs, x), report[:, 0] == PROVEN, report[:, 1]), basis
 
 
 def _writable(array: np.ndarray) -> np.ndarray:

@@ -143,26 +143,23 @@ class CvxpyProblem(Problem):
         return inequalities, equalities
 
     @cached_property
-    def matrix_form(self) -> Problem | None:
-        """An equivalent problem with linear constraints and a `quadratic_cost`, if there is one.
+    def lifted(self) -> "CvxpyProblem":
+        """An equivalent problem with further variables in place of absolute values and maxima.
 
-        Its first variables are this problem's. Any others stand for absolute values and maxima.
+        Its first variables are this problem's. It is this problem if there is none to replace.
         """
-        if self.is_polyhedral and self.quadratic_cost is not None:
-            return self
         model = lifted(self.model) if self.convex else None
         if model is None:
-            return None
+            return self
         n, rows = model.tape.n_variables, model.inequalities.shape[0] + model.equalities.shape[0]
         if n > MAX_VARIABLES or n * rows > MAX_MATRIX_ENTRIES:
-            return None
-        problem = CvxpyProblem(model, Layout({"x": (n,)}), self.parameters, convex=True)
-        return problem if problem.is_polyhedral and problem.quadratic_cost is not None else None
+            return self
+        return CvxpyProblem(model, Layout({"x": (n,)}), self.parameters, convex=True)
 
     def make_solver(self) -> RowSolver:
         """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
-        if self.matrix_form is not None:
-            return _keeping(slice(self.n_variables), solving.default_solver(self.matrix_form))
+        if self.lifted.is_polyhedral and self.lifted.quadratic_cost is not None:
+            return _keeping(slice(self.n_variables), solving.default_solver(self.lifted))
         return self._conic_solver(self.model) if self.convex else super().make_solver()
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
