@@ -24,7 +24,8 @@ def train_ppo(seconds: float, n_envs: int) -> Callable[[np.ndarray], np.ndarray]
     vectors = require("stable_baselines3.common.vec_env", "examples")
 
     def make_env() -> gymnasium.Env:
-        return RescaleAction(gymnasium.make("ltof_gym/Building-v0", horizon=HORIZON), -1.0, 1.0)
+        env = gymnasium.make("ltof_gym/Building-v0", horizon=HORIZON)
+        return RescaleAction(env, -np.ones(3), np.ones(3))
 
     envs = vectors.VecNormalize(vectors.DummyVecEnv([make_env] * n_envs), gamma=0.97)
     settings = {"n_steps": 64, "batch_size": 16 * n_envs, "n_epochs": 5, "learning_rate": 1e-3}

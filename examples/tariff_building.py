@@ -20,6 +20,7 @@ from ltof_gym.systems import LinearSystem
 HORIZON = 24
 SHORT_FIT: dict[str, int] = {}
 ZONES = ("living", "office", "bedroom")
+START = (21, 21, 19, 23, 23, 21)
 
 
 def tariff_building() -> LinearSystem:
@@ -100,8 +101,7 @@ def main() -> None:
     }
     runs = {}
     for name, policy in policies.items():
-        start = [21, 21, 19, 23, 23, 21]
-        run = runs[name] = simulate(system, policy.fit(X, y), test, start, n_steps=n_steps)
+        run = runs[name] = simulate(system, policy.fit(X, y), test, START, n_steps=n_steps)
         print(
             f"{name:16} {24 * run.l_mean:6.2f} EUR a day, {run.violations.sum():5.2f} K h out of "
             f"bounds, {1e6 * run.step_seconds:9.0f} us a step"

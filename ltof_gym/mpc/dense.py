@@ -6,7 +6,7 @@ from scipy import linalg
 
 from ltof_gym.mpc.program import LinearProgram
 
-BINARY, INFINITY = 16, 1e30
+BINARY, AT_LOWER_BOUND, INFINITY = 16, 3, 1e30
 STATUSES = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
 
 #: Past this growth of a state over the horizon, plain elimination loses too many digits.
@@ -58,7 +58,10 @@ class Condensed:
         self.varying = np.flatnonzero(data.any(1))
         self.data = np.column_stack([data, self.constant])[self.varying]
         self.sense = np.zeros(len(moved), dtype=np.intc)
-        self.sense[:n][program.binary] = BINARY
+        # A cold solve starts with all binaries off, which saves most of its first iterations.
+        self.sense[:n][program.binary] = BINARY | AT_LOWER_BOUND
+        # After a search or proximal steps a workspace keeps traces, which could decide a tie.
+        self.is_resettable = not program.binary.any() and linalg.eigvalsh(self.hessian)[0] > 1e-9
 
     def _tighten(self, program: LinearProgram, hessian: np.ndarray, gradient: np.ndarray) -> None:
         """Charge the curvature that tracking gives the integers on their binaries, as for rho."""
@@ -113,7 +116,7 @@ class Daqp:
         n = len(problem.hessian)
         self.gradient, self.upper, self.lower = np.split(self.values, [n, n + len(problem.sense)])
         self.model: daqp.Model | None = None
-        self.seconds = 0.0
+        self.seconds, self.is_warm = 0.0, False
 
     def __call__(
         self, p: np.ndarray, margin: np.ndarray | None, seconds: float
@@ -125,13 +128,17 @@ class Daqp:
             upper, lower = upper + margin, lower - margin
         # DAQP keeps pointers into the arrays that it is given.
         self.sides = upper, lower
-        if self.model is None:
+        if self.model is None or not (self.is_warm or problem.is_resettable):
             self.model, self.seconds, self.sense = daqp.Model(), 0.0, problem.sense.copy()
             self.model.settings = {"primal_tol": 1e-8}
             arguments = (problem.hessian, self.gradient, problem.matrix, upper, lower, self.sense)
             flag = self.model.setup(*arguments)[0]
-        else:
+        elif self.is_warm:
             flag = self.model.update(f=self.gradient, bupper=upper, blower=lower)
+        else:
+            self.sense = problem.sense.copy()
+            flag = self.model.update(f=self.gradient, bupper=upper, blower=lower, sense=self.sense)
+        self.is_warm = True
         if flag >= 0:
             if seconds != self.seconds:
                 self.model.settings, self.seconds = {"time_limit": seconds}, seconds

@@ -32,7 +32,7 @@ class LinearPlanner:
     def forget(self) -> None:
         """Make the next solve independent of the earlier ones."""
         if self.daqp:
-            self.daqp.model = None
+            self.daqp.is_warm = False
 
     def __call__(self, p: np.ndarray) -> Answer:
         self.start = time.perf_counter()

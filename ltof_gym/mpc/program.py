@@ -144,7 +144,7 @@ class Program:
         self._add(self.rises - rising, 0.0, np.inf)
         price = np.tile((actions.switching_cost[code.owner] * code.gap)[code.risers], self.horizon)
         self.switching = sparse.csr_matrix(price[None]) @ (2 * self.rises - rising)
-        for switch in code.switches:
+        for switch in code.switches.tolist():
             on, index = history[switch :: code.size], code.owner[switch] - actions.n_inputs
             starts = self.rises[code.risers.tolist().index(switch) :: len(code.risers)]
             up, down = (int(min(t[index], self.horizon)) for t in (actions.min_on, actions.min_off))

@@ -83,6 +83,7 @@ class Loop:
         """A function from rows of observations to actions, which adds to `statuses` if it can."""
         policy = self.policy
         if isinstance(policy, Controller):
+            policy.prepare()
             policy.forget()
 
             def solve(rows: np.ndarray) -> np.ndarray:

@@ -53,7 +53,8 @@ def as_entries(values: Any, name: str, names: Sequence[str], absent: float) -> l
 def as_amounts(values: Any, name: str, names: Sequence[str], absent: float) -> np.ndarray:
     """A non-negative number for each of `names`; infinite only if `absent` is."""
     amounts = as_floats(as_entries(values, name, names, absent), name)
-    for index in np.flatnonzero(~(amounts >= 0) | (np.isinf(amounts) & np.isfinite(absent))):
+    wrong = ~(amounts >= 0) | (np.isinf(amounts) & np.isfinite(absent))
+    for index in np.flatnonzero(wrong).tolist():
         raise ValueError(f"{name} for {names[index]!r} can't be {amounts[index]}.")
     return amounts
 

@@ -174,7 +174,7 @@ class ActionSet(HasConstants):
         return ops.amax(ops.where(passed, table[:, 1:], table[:, :1]))
 
     def _check_integer_limits(self, integer_names: Sequence[str]) -> None:
-        for index in np.flatnonzero(self.ramp_limits == 0):
+        for index in np.flatnonzero(self.ramp_limits == 0).tolist():
             raise ValueError(f"A ramp limit of 0 freezes {self.names[index]!r}. None is no limit.")
         for index, (name, values) in enumerate(zip(integer_names, self.levels, strict=True)):
             dwell = np.array([self.min_on[index], self.min_off[index]])
