@@ -1,0 +1,150 @@
+"""What the learned policies share as estimators."""
+
+import copy
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import joblib
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from estimators._validation import fitting_rows, prediction_rows
+from estimators.deploy.runner import Runner, in_chunks
+from ltof_gym._arrays import in_column_order
+from ltof_gym.simulation import scenario_costs
+from ltof_gym.systems import ControlSystem
+from ltof_gym.systems._arguments import as_count
+from ltof_gym.systems.checks import require_system
+
+from .network import PolicyNetwork
+from .repair import Repair
+from .safety import Flagged, Room, tabulate
+
+MAX_WIDTH, MAX_BATCH_SIZE = 2_048, 100_000
+
+
+class LearnedPolicy(BaseEstimator):
+    """Predicts, compiles and scores. A subclass trains the network and passes it to `_deploy`."""
+
+    system: ControlSystem
+    horizon: int
+    safety: bool
+    hidden: Any
+    epochs: int | None
+    batch_size: int | None
+    learning_rate: float | None
+    warm_start: bool
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The admissible action ``[u, delta]`` for each observation."""
+        rows = prediction_rows(self, X)
+        return self.runner_(rows) if self.repair_ is None else in_chunks(self._repaired, rows)
+
+    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A fast, thread-safe function from one 1-D observation to one action, as `predict`."""
+        check_is_fitted(self)
+        step = self.runner_.step()
+        return step if self.repair_ is None else _RepairedStep(self.runner_, self.repair_)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The negative mean cost of a step in closed loop from each row, violations priced."""
+        rows = prediction_rows(self, X)
+        costs = scenario_costs(self.system_, self, rows, y, self.horizon_)
+        return -float(np.average(costs, weights=sample_weight))
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "runner_")
+
+    def _repaired(self, rows: np.ndarray) -> np.ndarray:
+        assert self.repair_ is not None
+        results, n = self.runner_(rows), self.system_.n_actions
+        for index in np.flatnonzero(results[:, -1] < 0):
+            result = results[index]
+            result[:n] = self.repair_(rows[index], result[:n], result[n:-1])
+        return results[:, :n]
+
+    def _exact_module(self) -> nn.Module:
+        check_is_fitted(self)
+        if self.repair_ is not None:
+            raise ValueError(
+                "The safety step can't be exported: on a nonlinear or large plant it calls a "
+                "solver. Fit with safety=False to export the policy without it."
+            )
+        return self.runner_.module
+
+    def _begin_fit(self, X: Any) -> tuple[np.ndarray, nn.ModuleDict | None]:
+        """The checked rows, and a copy of the networks to continue from under `warm_start`."""
+        require_system(self.system)
+        layout = self.system.layout(self.horizon)
+        self._check_settings()
+        parts = None
+        if self.warm_start and self.__sklearn_is_fitted__():
+            if joblib.hash(self._structure()) != joblib.hash(self.structure_):
+                raise ValueError(
+                    f"warm_start continues the last fit, so {list(self.structure_)} must be as "
+                    "they were then."
+                )
+            parts = copy.deepcopy(self.networks_)
+            X = in_column_order(X, getattr(self, "feature_names_in_", None))
+        X = in_column_order(X, layout.names)
+        # Checked on a copy first, so that bad data leaves a fitted model as it was.
+        layout.rows(fitting_rows(copy.copy(self), X))
+        return fitting_rows(self, X), parts
+
+    def _structure(self) -> dict[str, Any]:
+        """The arguments that shape the networks."""
+        settings = self.get_params(deep=False)
+        names = [name for name in ("horizon", "recipe", "rounding", "hidden") if name in settings]
+        limits = {name: values for name, values in self.system.actions.__getstate__().items()}
+        sizes = self.system.n_states, self.system.n_signals
+        polytope = limits.pop("inputs").__getstate__()
+        arrays = [v.tolist() for v in (limits | polytope).values() if isinstance(v, np.ndarray)]
+        return {"the plant's sizes and input limits": repr((sizes, arrays))} | {
+            name: repr(settings[name]) for name in names
+        }
+
+    def _check_settings(self) -> None:
+        for name, most in (("epochs", 10**9), ("batch_size", MAX_BATCH_SIZE)):
+            if getattr(self, name) is not None:
+                as_count(getattr(self, name), name, most=most)
+        rate = self.learning_rate
+        if rate is not None and not (isinstance(rate, Real) and 0 < rate < np.inf):
+            raise ValueError(f"learning_rate must be positive, not {rate!r}.")
+        if self.hidden is not None:
+            if np.ndim(self.hidden) != 1 or not len(self.hidden):
+                raise ValueError(f"hidden must list widths, such as (64, 48), not {self.hidden!r}.")
+            for width in self.hidden:
+                as_count(width, "Each width in hidden", most=MAX_WIDTH)
+
+    def _deploy(self, parts: nn.ModuleDict) -> None:
+        """Keep the trained networks, and build what `predict` runs."""
+        system, policy = self.system, copy.deepcopy(parts["policy"])
+        self.n_parameters_ = sum(parameter.numel() for parameter in policy.parameters())
+        module, room, repair = policy, Room(system, self.horizon), None
+        if self.safety and room.offsets.numel():
+            curvature = np.diag(system.scales.action**-2.0)
+            if isinstance(policy, PolicyNetwork):
+                curvature = policy.head.curvature.numpy()
+            module = tabulate(policy, room, curvature)  # type: ignore[assignment]
+            if module is None:
+                module, repair = Flagged(policy, room), Repair(room, curvature)
+        self.networks_, self.structure_ = parts, self._structure()
+        self.system_, self.horizon_ = system, self.horizon
+        self.runner_, self.repair_ = Runner(module, room.layout.size), repair
+
+
+class _RepairedStep:
+    """A compiled step that calls the solver only where the policy's action is unsafe."""
+
+    def __init__(self, runner: Runner, repair: Repair) -> None:
+        self.step, self.repair = runner.step(), repair
+        self.n_inputs, self.n_actions = runner.n_inputs, repair.room.system.n_actions
+
+    def __call__(self, row: Any) -> np.ndarray:
+        result, n = self.step(row), self.n_actions
+        if result[-1] < 0:
+            return self.repair(np.asarray(row, np.float64), result[:n], result[n:-1])
+        return result[:n]
