@@ -24,6 +24,14 @@ class _SquaredError(Learner):
         return torch.nn.functional.mse_loss(self.network(features), targets)
 
 
+def parameter_network(task: Task) -> ScaledNetwork:
+    """The network from `X` to the parameters, as it stands."""
+    model = task.network(NAME, HIDDEN, Standardize.of(task.y))
+    if task.problem.parameter_bounds is not None:
+        model.limits = Clip(*task.problem.parameter_bounds)
+    return model
+
+
 def fit_parameter_model(task: Task) -> ScaledNetwork:
     """A network from `X` to the conditional mean of `y`, trained once in a fit.
 
@@ -31,11 +39,9 @@ def fit_parameter_model(task: Task) -> ScaledNetwork:
     validation error, so it suits small and noisy data too.
     """
     fresh = NAME not in task.networks
-    model = task.network(NAME, HIDDEN, Standardize.of(task.y))
+    model = parameter_network(task)
     if any(epoch["stage"] == NAME for epoch in task.history.epochs):
         return model
-    if (bounds := task.problem.parameter_bounds) is not None:
-        model.limits = Clip(*bounds)
     features = model.inputs(torch.tensor(task.X)).float()
     rows = task.split(features, model.outputs(torch.tensor(task.y)).float())
     if fresh and isinstance(model.network, MLP):

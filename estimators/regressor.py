@@ -9,24 +9,22 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from ltof_gym._arrays import in_column_order
 from ltof_gym.problems import Problem
 
-from ._training import History, seeded
+from ._training import seeded
 from ._validation import prediction_rows
 from .decider import Decider
-from .decision_networks import ScaledNetwork
-from .decisions import DecisionEstimator, failure
+from .decisions import failure
 from .deploy.runner import Runner
 from .feasibility.base import Feasibility, Layer, Outcome
 from .feasibility.selection import select_feasibility
 from .methods.base import Method
 from .methods.selection import select_method
+from .neural import NeuralEstimator
 from .parameter_model import fit_parameter_model
-from .task import Task
 
 
-class LtOFRegressor(DecisionEstimator):
+class LtOFRegressor(NeuralEstimator):
     """A network that maps features straight to feasible decisions.
 
     ``fit(X, y)`` learns from features and the true parameters. ``fit(X)`` is plain learning to
@@ -75,8 +73,6 @@ class LtOFRegressor(DecisionEstimator):
     array([1., 1.])
     """
 
-    networks_: dict[str, ScaledNetwork]
-
     def __init__(
         self,
         problem: Problem,
@@ -111,25 +107,18 @@ class LtOFRegressor(DecisionEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on features `X` and true parameters `y`, or on parameters `X` alone."""
         started = time.perf_counter()
-        networks = self._networks_to_continue(X, y)
-        if networks and hasattr(self, "feature_names_in_"):
-            X = in_column_order(X, self.feature_names_in_)
-        rows, params = self._fitting_data(X, y)
-        decided = self.problem.first_stage or self.problem
         with seeded(self.random_state) as rng:
-            task = Task(
-                decided, rows, params, self.known_, rng, History(), networks,
-                self.network, self.rounding, self.epochs, self.batch_size, self.learning_rate,
-                self.validation_fraction, self.device, self.n_jobs,
-            )  # fmt: skip
+            task = self._new_task(X, y, rng)
+            task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
             self.method_ = copy.copy(select_method(self.method, task))
             choice = self.method_.feasibility if self.feasibility == "auto" else self.feasibility
             self.feasibility_ = copy.copy(select_feasibility(choice, task))
             layer = self.feasibility_.build(task)
             model = self.method_.train(task, layer)
             predictor = None if self.known_ else fit_parameter_model(task)
-        self.runner_ = Runner(Decider(model, layer, predictor, self.problem), rows.shape[1])
-        self.parameter_runner_ = None if predictor is None else Runner(predictor, rows.shape[1])
+        width = self.n_features_in_
+        self.runner_ = Runner(Decider(model, layer, predictor, self.problem), width)
+        self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
         self.networks_, self.history_, self.problem_ = task.networks, task.history, self.problem
         self.fit_seconds_ = time.perf_counter() - started
         return self
@@ -178,18 +167,3 @@ class LtOFRegressor(DecisionEstimator):
                 "this problem it checks each row, and then iterates or calls a solver."
             )
         return self.runner_.module
-
-    def _networks_to_continue(self, X: Any, y: Any) -> dict[str, ScaledNetwork]:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return {}
-        prediction_rows(self, X)
-        sizes = {(p.n_variables, p.n_parameters) for p in (self.problem, self.problem_)}
-        if len(sizes) > 1 or self.known_ != (y is None):
-            raise ValueError(
-                "warm_start needs a problem of the same size as in the last fit, and y in both "
-                "fits or in neither."
-            )
-        networks = copy.deepcopy(self.networks_)
-        for model in networks.values():
-            model.network.float().requires_grad_(True)
-        return networks

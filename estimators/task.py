@@ -118,6 +118,18 @@ class Task:
             self.networks[name] = ScaledNetwork(scaling, body, outputs)
         return self.networks[name]
 
+    @cached_property
+    def constraint_lengths(self) -> np.ndarray:
+        """What `evaluate` divides its inequalities by, then its equalities."""
+        problem, units = self.problem, self.units
+        bounds = [units.scale[np.isfinite(bound)] for bound in (problem.lower, problem.upper)]
+        return np.concatenate([units.inequalities, *bounds, units.equalities])
+
+    @property
+    def n_constraints(self) -> int:
+        """How many inequalities and equalities `evaluate` returns."""
+        return len(self.constraint_lengths)
+
     def evaluate(self, x: Tensor, params: Tensor) -> Evaluation:
         """`Problem.evaluate` in natural units, with the finite bounds as further inequalities."""
         problem, units = self.problem, self.units

@@ -42,7 +42,7 @@ class SolvingEstimator(DecisionEstimator):
             if status in SOLVED:
                 return x
             x, outcome = fitted._decide(row[None])
-            if outcome[0] == Outcome.FAILED:
+            if np.any(outcome == Outcome.FAILED):
                 raise failure(np.zeros(1, int))
             return x[0]
 
@@ -51,7 +51,7 @@ class SolvingEstimator(DecisionEstimator):
     def _row_estimator(self) -> Callable[[np.ndarray], np.ndarray]:
         return lambda row: self._estimate(row[None])[0]
 
-    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
         params = rows if self.known_ else self._estimate(rows)
         solution = self.problem_.solve(params, n_jobs=self.n_jobs, cache=False)
         x = solution.x

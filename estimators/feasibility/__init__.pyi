@@ -7,6 +7,7 @@ from .closed_form import Completion as Completion
 from .closed_form import Simplex as Simplex
 from .closed_form import Unrestored as Unrestored
 from .integer import Repair as Repair
+from .iterative import Iterative as Iterative
 from .polytope import Polytope as Polytope
 from .power_flow import PowerFlowRepair as PowerFlowRepair
 from .search.layer import Search as Search

@@ -30,7 +30,7 @@ def _solve_active(factor: np.ndarray, size: int, column: np.ndarray, weights: np
 
 
 @njit(cache=True, nogil=True)
-def _drop(factor: np.ndarray, active: np.ndarray, size: int, position: int) -> None:
+def drop_active(factor: np.ndarray, active: np.ndarray, size: int, position: int) -> None:
     """Remove one active constraint, and make the Cholesky factor triangular again."""
     for i in range(position, size - 1):
         active[i] = active[i + 1]
@@ -96,7 +96,7 @@ def project_rows(
                     over[j] -= change * gram[index, j]
             if leaving >= 0:
                 dual[active[leaving]] = 0.0
-                _drop(factor, active, size, leaving)
+                drop_active(factor, active, size, leaving)
                 size -= 1
             else:
                 for j in range(size):

@@ -9,6 +9,7 @@ from .base import Feasibility
 from .budget import Budget, has_budget
 from .closed_form import Box, Completion, Simplex, Unrestored
 from .integer import Repair
+from .iterative import Iterative
 from .polytope import MAX_FACES, Polytope, count_faces
 from .power_flow import PowerFlowRepair
 from .search.layer import Search
@@ -19,6 +20,7 @@ NAMED: dict[str, type[Feasibility]] = {
     "budget": Budget,
     "completion": Completion,
     "polytope": Polytope,
+    "iterative": Iterative,
     "power_flow": PowerFlowRepair,
     "repair": Repair,
     "search": Search,
@@ -52,4 +54,10 @@ def _by_structure(task: Task) -> Feasibility:
         return Budget()
     if not any(map(np.any, task.restorable)) or count_faces(task) > MAX_FACES:
         return Box()
+    problem = task.problem
+    rows = (problem.linear_inequalities, problem.linear_equalities)
+    if any(
+        applies[len(linear) :].any() for applies, linear in zip(task.restorable, rows, strict=True)
+    ):
+        return Iterative()
     return Polytope() if count_faces(task) else Completion()

@@ -1,6 +1,9 @@
 from .base import DecisionLearner as DecisionLearner
 from .base import Method as Method
+from .dc3 import DC3 as DC3
 from .direct import Direct as Direct
-from .power_flow import SelfLabelled as SelfLabelled
 from .guided import Guided as Guided
+from .ld import LD as LD
+from .pdl import PDL as PDL
+from .power_flow import SelfLabelled as SelfLabelled
 from .rounded import Rounded as Rounded

@@ -45,3 +45,10 @@ class DecisionLearner(Learner):
 
     def validation_loss(self, *rows: Tensor) -> float:
         return float(self.costs(*rows[:2]).mean())
+
+
+def require_positive(**settings: float) -> None:
+    """Raise an error that names the first setting that is not positive and finite."""
+    for name, value in settings.items():
+        if not 0 < value < float("inf"):
+            raise ValueError(f"{name} must be positive, not {value}.")

@@ -6,20 +6,20 @@ from torch import Tensor, nn
 
 from ltof_gym import ops
 
+from ..derivatives import cost_gradient, row_gradient
 from ..feasibility.base import Layer
 from ..feasibility.closed_form import applying
 from ..feasibility.polytope import null_space
 from ..networks import Standardize
 from ..task import Task
 from .base import DecisionLearner
-from .refinement import can_refine, gradient
+from .multipliers import penalty_weights
+from .refinement import can_refine
 
-#: The weight of the pull that frees a network stuck beyond a constraint.
-LEAK = 0.02
 #: The step that measures the projection's derivative, as a share of the natural step.
 PROBE = 0.01
 #: A constraint's penalty, as a multiple of its expected multiplier.
-PENALTY_MARGIN = 2.0
+PENALTY_MARGIN = 3.0
 
 
 class Geometry:
@@ -31,8 +31,6 @@ class Geometry:
         The natural gradient step: half the inverse curvature.
     outputs : Standardize
         The scaling of points that project onto the optima: one such step beyond them.
-    penalties : ndarray
-        The weight of each constraint of `Task.evaluate` that the projection leaves violated.
     """
 
     def __init__(self, task: Task) -> None:
@@ -40,7 +38,7 @@ class Geometry:
         basis = null_space(applying(problem.linear_equalities, task), units.scale)
 
         def slopes(x: np.ndarray) -> np.ndarray:
-            slope = gradient(problem, torch.tensor(x), torch.tensor(units.params)).numpy()
+            slope = cost_gradient(problem, torch.tensor(x), torch.tensor(units.params)).numpy()
             return np.nan_to_num(slope * units.scale / units.cost, posinf=0, neginf=0) @ basis
 
         others = np.roll(units.optima, 1, axis=0)
@@ -52,33 +50,23 @@ class Geometry:
         width = max(1.0, float(np.sqrt(beyond.var(0).mean())))
         self.outputs = Standardize(beyond.mean(0) * units.scale, width * units.scale)
 
-        _, *limits = task.evaluate(torch.tensor(units.optima), torch.tensor(units.params))
-        active = (torch.cat(limits, 1).abs() < 1e-4).sum(1).clamp(min=1).numpy()
-        multiplier = np.quantile(np.linalg.norm(slope, axis=1) / np.sqrt(active), 0.9)
-        self.penalties = np.full(sum(part.shape[1] for part in limits), PENALTY_MARGIN)
-        self.penalties *= max(multiplier, 0.1)
-        # What the decision can't be checked against costs what regret charges for it.
-        for start, price_start, restorable, lengths in (
-            (0, 0, task.restorable[0], units.inequalities),
-            (limits[0].shape[1], len(units.inequalities), task.restorable[1], units.equalities),
-        ):
-            if len(priced := np.flatnonzero(~restorable)):
-                prices = task.prices[price_start + priced]
-                self.penalties[start + priced] = prices * lengths[priced] / units.cost
-
 
 class ProjectedLearner(DecisionLearner):
     """Lowers the cost of the projected decision.
 
     The projection's derivative is symmetric, so projecting once more gives the gradient through
-    it. That gradient vanishes beyond a constraint, so a little of the residual of the optimality
+    it. That gradient vanishes beyond a constraint, so `leak` times the residual of the
     condition ``raw = x - step * gradient(x)`` is added, which is zero only at an optimum.
+    Constraints that the projection does not meet are penalized.
     """
+
+    leak = 0.02
 
     def __init__(self, task: Task, layer: Layer, model: nn.Module, geometry: Geometry) -> None:
         super().__init__(task, layer, model)
         self.geometry = geometry
-        self.is_covered = can_refine(task, layer) and all(map(np.all, task.restorable))
+        covered = can_refine(task, layer) and all(map(np.all, task.restorable))
+        self.penalties = None if covered else penalty_weights(task, PENALTY_MARGIN)
 
     def forward(self, *batch: Tensor) -> Tensor:
         return self.loss(self.model(batch[0]), batch[1])
@@ -90,20 +78,20 @@ class ProjectedLearner(DecisionLearner):
         cost, slope = self.cost_and_slope(x, params)
         through = (x - self.project(point - PROBE * step * metric * slope, params)) / PROBE
         residual = point - x + step * metric * slope
-        direction = (through + LEAK * residual) / (step * metric)
+        direction = (through + self.leak * residual) / (step * metric)
         return (cost + (direction * (raw - point)).sum(1)).mean()
 
     def cost_and_slope(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's cost with its penalties, and the gradient."""
         x = x.detach().requires_grad_()
-        if self.is_covered:
+        if self.penalties is None:
             cost = self.task.problem.cost(x, params) / self.task.units.cost
         else:
             cost, inequalities, equalities = self.task.evaluate(x, params)
             # A constraint that the projection holds at zero must not push on its rounding noise.
             violations = (torch.cat([inequalities, equalities.abs()], 1) - 1e-7).relu()
-            cost = cost + violations @ ops.like(self.geometry.penalties, x)
-        slope = torch.autograd.grad(cost.sum(), x, materialize_grads=True)[0]
+            cost = cost + violations @ ops.like(self.penalties, x)
+        slope = row_gradient(cost, x)
         # Where the cost is undefined at the edge of its domain, head back to a typical decision.
         inward = (x.detach() - ops.like(self.task.units.centre, x)).sign()
         steep = 10 * inward / ops.like(self.task.units.scale, x)

@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from ltof_gym import ops
-from ltof_gym.problems import Problem
 
 from ..deploy.runner import Runner
+from ..derivatives import cost_gradient
 from ..feasibility.base import Layer
 from ..feasibility.closed_form import UnrestoredLayer
 from ..feasibility.polytope import PolytopeLayer
@@ -39,23 +39,10 @@ class Descent(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         x, params = rows[:, : len(self.metric)], rows[:, len(self.metric) :]
-        move = gradient(self.problem, x, params) * self.metric
+        move = cost_gradient(self.problem, x, params) * self.metric
         # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
         move = torch.where(move.isnan(), 0.0, move).clamp(-self.limit, self.limit)
         return move if self.tangent is None else self.tangent.along_equalities(move)
-
-
-def gradient(problem: Problem, x: Tensor, params: Tensor) -> Tensor:
-    """The gradient of each row's cost."""
-    if (cost := problem.quadratic_cost) is not None:
-        slope = cost.linear_term(params)
-        return slope if cost.hessian is None else slope + ops.matvec(cost.hessian, x)
-    with torch.enable_grad():
-        x = x.detach().requires_grad_()
-        total = problem.cost(x, params).sum()
-        if not total.requires_grad:
-            return torch.zeros_like(x)
-        return torch.autograd.grad(total, x, materialize_grads=True)[0]
 
 
 class Refinement(nn.Module):

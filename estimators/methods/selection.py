@@ -4,12 +4,22 @@ from ltof_gym.problems import ACOPF
 
 from ..task import Task
 from .base import Method
+from .dc3 import DC3
 from .direct import Direct
-from .power_flow import SelfLabelled
 from .guided import Guided, suits_search
+from .ld import LD
+from .pdl import PDL
+from .power_flow import SelfLabelled
 from .rounded import Rounded
 
-NAMED: dict[str, type[Method]] = {"direct": Direct, "guided": Guided, "rounded": Rounded}
+NAMED: dict[str, type[Method]] = {
+    "direct": Direct,
+    "guided": Guided,
+    "rounded": Rounded,
+    "ld": LD,
+    "pdl": PDL,
+    "dc3": DC3,
+}
 
 
 def select_method(choice: str | Method, task: Task) -> Method:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ltof_gym.problems.acopf.block_lu import kernel
 
-from ..feasibility.active_set import _drop as drop_active
+from ..feasibility.active_set import drop_active
 
 #: Softens each row by this share of its own curvature, so dependent rows need no special case.
 SOFTNESS = 1e-11

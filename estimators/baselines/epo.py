@@ -1,0 +1,221 @@
+"""End-to-end predict-then-optimize: training the predictor on the cost of its decisions."""
+
+import copy
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from ltof_gym.problems import Problem
+
+from .._training import Learner, seeded
+from ..decider import Decider
+from ..decision_networks import ScaledNetwork
+from ..deploy.runner import Runner
+from ..feasibility.base import Outcome
+from ..methods.projected import Geometry, ProjectedLearner
+from ..neural import NeuralEstimator
+from ..parameter_model import fit_parameter_model, parameter_network
+from ..regressor import LtOFRegressor
+from ..task import Task
+from .solved import SolvingEstimator
+from .solver_layer import SolverLayer
+
+#: Rows solved in each epoch, and for validation, where a solve takes milliseconds.
+SLOW_ROWS, SLOW_VALIDATION_ROWS = 256, 128
+
+
+class EPORegressor(SolvingEstimator, NeuralEstimator):
+    """Train a network that predicts the parameters on the cost of the decisions they lead to.
+
+    Parameters
+    ----------
+    problem : Problem
+    loss : {"auto", "regret", "spo+"}, default="auto"
+        "regret" differentiates the solver's KKT conditions, for convex and nonconvex continuous
+        problems. "spo+" is the surrogate for linear costs, whose optima have no gradient.
+    proxy : LtOFRegressor, optional
+        Replaces the solver, in training and in `predict`. A clone is fitted on `y` alone and
+        then frozen; wrap a fitted one in ``sklearn.frozen.FrozenEstimator``. It is only
+        accurate for parameters like those it was trained on.
+    pretrain : bool, default=True
+        Start from the two-stage network, and leave it only for a lower validation cost.
+    network, epochs, batch_size, learning_rate, validation_fraction, warm_start, device, n_jobs
+        As in `LtOFRegressor`. Where the solver is IPOPT, an epoch draws 256 random rows.
+    random_state : int, Generator or RandomState, optional
+
+    Attributes
+    ----------
+    proxy_ : LtOFRegressor or None
+    history_ : History
+    fit_seconds_ : float
+
+    Examples
+    --------
+    >>> from ltof_gym.datasets import make_portfolio
+    >>> problem, X, y = make_portfolio(n_samples=200, n_assets=5, random_state=0)
+    >>> EPORegressor(problem, epochs=2, random_state=0).fit(X, y).predict(X[:3]).shape
+    (3, 5)
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        loss: str = "auto",
+        *,
+        proxy: Any = None,
+        pretrain: bool = True,
+        network: Any = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_fraction: float = 0.1,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.problem = problem
+        self.loss = loss
+        self.proxy = proxy
+        self.pretrain = pretrain
+        self.network = network
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on features `X` and true parameters `y`."""
+        started = time.perf_counter()
+        if y is None:
+            raise ValueError("EPORegressor requires y to be passed, but the target y is None.")
+        if self.loss not in ("auto", "regret", "spo+"):
+            raise ValueError(f"loss must be 'auto', 'regret' or 'spo+', not {self.loss!r}.")
+        with seeded(self.random_state) as rng:
+            task = self._new_task(X, y, rng)
+            pretrain = self.pretrain and not task.networks
+            model = fit_parameter_model(task) if pretrain else parameter_network(task)
+            rate = 1e-3 if self.pretrain else 1e-2
+            self.proxy_ = None if self.proxy is None else self._fit_proxy(task)
+            if self.proxy_ is not None:
+                learner = _ThroughProxy(task, model, self.proxy_.runner_.module)
+                task.train(
+                    learner, task.split(task.X, task.y), "EPO", steps=600, learning_rate=rate
+                )
+            else:
+                _train_through_solver(task, model, rate)
+        self.runner_ = Runner(model, task.X.shape[1])
+        self.networks_, self.history_ = task.networks, task.history
+        self.mean_parameters_, self.problem_ = task.y.mean(0), self.problem
+        self.fit_seconds_ = time.perf_counter() - started
+        return self
+
+    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A thread-safe function from one 1-D row to one decision, equal to `predict`."""
+        check_is_fitted(self)
+        if self.proxy_ is None:
+            return super().compile()
+        estimate, decide = self.runner_.step(), self.proxy_.compile()
+        return lambda row: decide(estimate(row))
+
+    def _fit_proxy(self, task: Task) -> Any:
+        proxy = clone(self.proxy)
+        if isinstance(proxy, LtOFRegressor) and proxy.random_state is None:
+            proxy.set_params(random_state=int(task.rng.integers(2**31 - 1)))
+        proxy = proxy.fit(task.y)
+        proxy = proxy.estimator if isinstance(proxy, FrozenEstimator) else proxy
+        if not (
+            isinstance(proxy, LtOFRegressor)
+            and proxy.known_
+            and proxy.n_features_in_ == task.problem.n_parameters
+            and proxy.layer_.problem.n_variables == task.problem.n_variables
+        ):
+            raise ValueError(
+                "proxy must be an LtOFRegressor of this problem that is fit without y."
+            )
+        return proxy
+
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        return self.runner_(rows)
+
+    def _row_estimator(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.runner_.step()
+
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
+        if self.proxy_ is None:
+            return super()._decide(rows)
+        return self.proxy_._decide(self._estimate(rows))
+
+
+def _train_through_solver(task: Task, model: ScaledNetwork, rate: float) -> None:
+    if task.problem.integrality.any():
+        raise ValueError("loss='regret' needs continuous variables: integers have no gradient.")
+    learner = _ThroughSolver(task, model)
+    training, validation = task.split(task.X, task.y)
+    if task.problem.quadratic_cost is not None and task.problem.is_polyhedral:
+        task.train(learner, (training, validation), "EPO", steps=250, learning_rate=rate)
+        return
+    learner.pool = training
+    rows = [part[:SLOW_ROWS] for part in training], [v[:SLOW_VALIDATION_ROWS] for v in validation]
+    task.train(learner, rows, "EPO", steps=32, batch_size=32, learning_rate=rate / 3)
+
+
+class _ThroughSolver(Learner):
+    """With a `pool`, each batch is replaced by as many random rows of it."""
+
+    def __init__(self, task: Task, model: ScaledNetwork) -> None:
+        super().__init__()
+        self.task, self.model, self.solver = task, model, SolverLayer(task)
+        self.pool: list[Tensor] | None = None
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        features, params = batch
+        if self.pool is not None and self.training:
+            drawn = torch.randint(len(self.pool[0]), (len(features),))
+            features, params = (part[drawn].to(features.device) for part in self.pool)
+        estimate = self.model(features)
+        x, solved = self.solver(estimate)
+        # An estimate with no solution is charged by its distance from the truth.
+        missed = ((estimate - params) / self.model.outputs.scale)[~solved].square().sum()
+        paid = self.task.priced_cost(x, params[solved]).sum() if solved.any() else 0.0
+        return (paid + missed) / len(features)
+
+    def validation_loss(self, *rows: Tensor) -> float:
+        x, solved = self.solver(self.model(rows[0]))
+        decisions = torch.as_tensor(self.task.units.centre).to(x).repeat(len(solved), 1)
+        decisions[solved] = x
+        return float(self.task.priced_cost(decisions, rows[1]).mean())
+
+
+class _ThroughProxy(ProjectedLearner):
+    leak = 0.0
+
+    def __init__(self, task: Task, model: nn.Module, proxy: Decider) -> None:
+        proxy = copy.deepcopy(proxy)
+        super().__init__(task, proxy.layer, model, Geometry(task))
+        self.proxy, self.estimate = proxy.model, torch.empty(0)
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        return self.loss(self.decide(batch[0]), batch[1])
+
+    def costs(self, features: Tensor, params: Tensor) -> Tensor:
+        return self.task.priced_cost(self.project(self.decide(features), params), params)
+
+    def decide(self, features: Tensor) -> Tensor:
+        self.estimate = self.model(features)
+        return self.proxy.eval()(self.estimate)
+
+    def project(self, x: Tensor, params: Tensor) -> Tensor:
+        """The proxy's projection, which takes the estimate for the true parameters."""
+        return self.layer.project(x, self.estimate.detach())

@@ -1,0 +1,124 @@
+"""Restoring smooth nonlinear constraints by Gauss-Newton steps."""
+
+import daqp
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..deploy.runner import Runner, in_chunks
+from ..derivatives import row_jacobian
+from ..task import Task
+from .base import Feasibility, Layer
+from .closed_form import row_lengths
+from .polytope import PolytopeLayer
+
+#: Tracing takes a backward pass for each constraint, which stops paying at about this many.
+MAX_TRACED = 48
+EQUALITY, INFINITY = 5, 1e30
+
+
+class Iterative(Feasibility):
+    """Project onto the linear constraints, then repeatedly onto all of them, linearized.
+
+    Each row stops as soon as it is feasible. One that never is goes to IPOPT.
+
+    Parameters
+    ----------
+    max_iter : int, default=20
+    """
+
+    def __init__(self, max_iter: int = 20) -> None:
+        self.max_iter = max_iter
+
+    def build(self, task: Task) -> Layer:
+        return IterativeLayer(task, self.max_iter)
+
+
+class Linearization(nn.Module):
+    """Maps rows ``[x, params]`` to ``[value, gradient]`` of each constraint that applies."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.problem = problem = task.problem
+        inequalities, equalities = task.restorable
+        linear = np.concatenate(
+            [
+                np.arange(len(inequalities)) < len(problem.linear_inequalities),
+                np.arange(len(equalities)) < len(problem.linear_equalities),
+            ]
+        )
+        applies = np.concatenate(task.restorable)
+        self.linear = np.flatnonzero(applies & linear).tolist()
+        self.curved = np.flatnonzero(applies & ~linear).tolist()
+        self.is_equality = np.array(self.linear + self.curved) >= len(inequalities)
+        rows = np.vstack([problem.linear_inequalities.matrix, problem.linear_equalities.matrix])
+        self.matrix = rows[applies[linear]]
+
+    def forward(self, rows: Tensor) -> Tensor:
+        n = self.problem.n_variables
+        with torch.enable_grad():
+            x = rows[:, :n].detach().requires_grad_()
+            values = torch.cat(self.problem.evaluate(x, rows[:, n:])[1:], 1)
+            jacobian = row_jacobian(values[:, self.curved], x)
+        return torch.cat([values.detach()[:, self.linear + self.curved], jacobian.flatten(1)], 1)
+
+
+class IterativeLayer(PolytopeLayer):
+    def __init__(self, task: Task, max_iter: int) -> None:
+        super().__init__(task)
+        self.max_iter, self.scale = max_iter, task.units.scale
+        self.linearization = Linearization(task)
+        width = task.problem.n_variables + task.problem.n_parameters
+        self.runner = Runner(self.linearization, width)
+
+    def repair(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
+        if params is None:
+            params = np.repeat(self.placeholder, len(x), axis=0)
+        size = max(1, 2**21 // (x.shape[1] * max(1, len(self.linearization.curved))))
+        return in_chunks(self._iterate, np.hstack([x, params]), size)
+
+    def _iterate(self, rows: np.ndarray) -> np.ndarray:
+        problem, form = self.problem, self.linearization
+        x, count = rows[:, : problem.n_variables], len(form.is_equality)
+        open_rows = np.arange(len(rows))
+        for _ in range(self.max_iter):
+            if not len(open_rows):
+                break
+            if len(form.curved) <= MAX_TRACED:
+                outputs = self.runner(rows[open_rows])
+            else:
+                outputs = form(torch.tensor(rows[open_rows])).numpy()
+            values, gradients = outputs[:, :count], outputs[:, count:]
+            worst = np.where(form.is_equality, np.abs(values), values).max(1, initial=0.0)
+            going = (worst > problem.tolerance / 10) & np.isfinite(outputs).all(1)
+            for index in np.flatnonzero(going):
+                row = open_rows[index]
+                jacobian = np.vstack([form.matrix, gradients[index].reshape(-1, x.shape[1])])
+                step = self._shortest_step(x[row], values[index], jacobian)
+                if step is None:
+                    going[index] = False
+                else:
+                    x[row] = np.clip(x[row] + step, problem.lower, problem.upper)
+            open_rows = open_rows[going]
+        return x
+
+    def _shortest_step(
+        self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray
+    ) -> np.ndarray | None:
+        """The shortest step that meets the bounds and the linearized constraints, if any does."""
+        problem, scale, is_equality = self.problem, self.scale, self.linearization.is_equality
+        lengths = row_lengths(jacobian * scale)
+        room = -values / lengths
+        upper = np.concatenate([(problem.upper - x) / scale, room])
+        lower = np.concatenate([(problem.lower - x) / scale, np.where(is_equality, room, -np.inf)])
+        sense = np.concatenate([np.zeros(len(x)), is_equality * EQUALITY]).astype(np.intc)
+        step, _, flag, _ = daqp.solve(
+            np.eye(len(x)),
+            np.zeros(len(x)),
+            jacobian * scale / lengths[:, None],
+            np.minimum(upper, INFINITY),
+            np.maximum(lower, -INFINITY),
+            sense,
+            primal_tol=1e-12,
+        )
+        return step * scale if flag == 1 and np.isfinite(step).all() else None

@@ -1,0 +1,157 @@
+"""DC3's completion: the dependent variables as a function of the free ones."""
+
+import numpy as np
+import torch
+from scipy import linalg
+from torch import Tensor, nn
+
+from ltof_gym import ops
+
+from ..derivatives import row_gradient, row_jacobian
+from ..feasibility.closed_form import applying, dense_slope, row_lengths
+from ..feasibility.polytope import Faces
+from ..task import Task
+
+NEWTON_STEPS = 12
+
+
+def completion_for(task: Task) -> "LinearCompletion | NewtonCompletion":
+    """A linear solve where every constraint that applies is linear, otherwise Newton's method."""
+    problem = task.problem
+    rows = (problem.linear_inequalities, problem.linear_equalities)
+    linear = sum(len(applying(part, task)) for part in rows)
+    only_linear = linear == sum(map(np.count_nonzero, task.restorable))
+    return LinearCompletion(task) if only_linear else NewtonCompletion(task)
+
+
+def partition(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Independent equalities, well-conditioned dependent variables, and the free variables."""
+    everything = np.arange(jacobian.shape[1])
+    if not len(jacobian):
+        return everything[:0], everything[:0], everything
+    jacobian = jacobian / row_lengths(jacobian)[:, None]
+    rank = np.linalg.matrix_rank(jacobian, rtol=1e-10)
+    if rank == len(everything):
+        raise ValueError("DC3 needs a free variable, but the equalities fix all of them.")
+    rows = np.sort(linalg.qr(jacobian.T, mode="r", pivoting=True)[1][:rank]).astype(int)
+    columns = linalg.qr(jacobian, mode="r", pivoting=True)[1][:rank].astype(int)
+    return rows, columns, np.setdiff1d(everything, columns)
+
+
+class LinearCompletion(nn.Module):
+    """``x = partial @ spread + offset + params @ slope``."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        problem, scale = task.problem, task.units.scale
+        equalities = applying(problem.linear_equalities, task)
+        rows, dependent, self.free = partition(equalities.matrix * scale)
+        solve = np.zeros((len(equalities), problem.n_variables))
+        solve[np.ix_(rows, dependent)] = np.linalg.inv(equalities.matrix[np.ix_(rows, dependent)]).T
+        self.spread = (
+            np.eye(problem.n_variables)[self.free] - equalities.matrix.T[self.free] @ solve
+        )
+        self.offset, self.slope = equalities.offset @ solve, dense_slope(equalities).T @ solve
+
+        basis = self.spread.T * scale[self.free]
+        faces = Faces(problem, applying(problem.linear_inequalities, task), basis)
+        self.normals = self.spread @ faces.matrix
+        self.room = faces.offset - self.offset @ faces.matrix
+        self.room_slope = np.zeros((max(len(faces.slope), len(self.slope)), len(self.room)))
+        self.room_slope[: len(faces.slope)] += faces.slope
+        self.room_slope[: len(self.slope)] -= self.slope @ faces.matrix
+        self.moves = faces.moves[:, self.free]
+        self.has_inequalities = bool(faces.gram.any())
+        self.stable_step = 1 / np.linalg.norm(faces.gram, 2) if self.has_inequalities else 0.0
+
+    def forward(self, partial: Tensor, rows: Tensor) -> Tensor:
+        x = partial @ ops.like(self.spread, partial) + ops.like(self.offset, partial)
+        return x + rows @ ops.like(self.slope, rows) if len(self.slope) else x
+
+    def violation_descent(self, partial: Tensor, rows: Tensor) -> Tensor:
+        """The gradient of half the squared violation, as a move of the free variables."""
+        excess = partial @ ops.like(self.normals, partial) - ops.like(self.room, partial)
+        if len(self.room_slope):
+            excess = excess - rows @ ops.like(self.room_slope, rows)
+        return excess.relu() @ ops.like(self.moves, partial)
+
+
+class NewtonCompletion(nn.Module):
+    """Newton's method from a typical decision, differentiated by the implicit function theorem."""
+
+    def __init__(self, task: Task) -> None:
+        super().__init__()
+        self.problem, self.known, units = task.problem, task.known, task.units
+        self.placeholder, self.scale = task.y[:1].copy(), units.scale
+        self.inequalities, equalities = map(np.flatnonzero, task.restorable)
+        self.lengths = units.inequalities[self.inequalities]
+        # A real optimum, since the mean of points on a curved surface can be a singular point.
+        central = np.square((units.optima - units.centre) / units.scale).sum(1).argmin()
+        self.start = units.optima[central]
+        x = torch.tensor(self.start[None], requires_grad=True)
+        values = self.problem.evaluate(x, torch.tensor(units.params[central, None])).equalities
+        jacobian = row_jacobian(values[:, equalities], x)[0].numpy()
+        rows, self.dependent, self.free = partition(jacobian * units.scale)
+        self.equalities = equalities[rows]
+        self.order = np.argsort(np.concatenate([self.free, self.dependent]))
+        bounded = np.isfinite([self.problem.lower, self.problem.upper]).any()
+        self.has_inequalities = bool(len(self.inequalities) or bounded)
+        self.stable_step = 1 / np.sqrt(4 + len(self.inequalities))
+        self.unrolls = _twice_differentiable(task)
+
+    def forward(self, partial: Tensor, rows: Tensor) -> Tensor:
+        if not len(self.dependent):
+            return partial
+        params, limit = self._params(rows), ops.like(3 * self.scale[self.dependent], partial)
+        rest = ops.like(self.start[self.dependent], partial).expand(len(partial), -1)
+        for _ in range(NEWTON_STEPS):
+            with torch.enable_grad():
+                rest = rest.detach().requires_grad_()
+                residual = self._residual(partial.detach(), rest, params)
+                jacobian = row_jacobian(residual, rest)
+            rest = rest.detach() - _solve(jacobian, residual.detach()).clamp(-limit, limit)
+        # One more step, with its Jacobian held fixed, carries exactly the implicit gradient.
+        step = _solve(jacobian, self._residual(partial, rest, params))
+        return self._join(partial, rest - step.clamp(-limit, limit))
+
+    def violation_descent(self, partial: Tensor, rows: Tensor) -> Tensor:
+        """The gradient of half the squared violation, as a move of the free variables."""
+        problem, unrolled = self.problem, partial.requires_grad and self.unrolls
+        with torch.enable_grad():
+            partial = partial if unrolled else partial.detach().requires_grad_()
+            x = self(partial, rows)
+            values = problem.evaluate(x, self._params(rows)).inequalities[:, self.inequalities]
+            outside = (x - ops.clip(x, problem.lower, problem.upper)) / ops.like(self.scale, x)
+            violations = torch.cat([values.relu() / ops.like(self.lengths, x), outside], 1)
+            slope = row_gradient(violations.square().sum(1) / 2, partial, create_graph=unrolled)
+        # A curved constraint is ever steeper far out, where a full step would overshoot.
+        scale = ops.like(self.scale[self.free], slope)
+        return (slope * scale).clamp(-3.0, 3.0) * scale
+
+    def _params(self, rows: Tensor) -> Tensor:
+        return rows if self.known else ops.like(self.placeholder, rows).expand(len(rows), -1)
+
+    def _join(self, partial: Tensor, rest: Tensor) -> Tensor:
+        return torch.cat([partial, rest], 1)[:, self.order]
+
+    def _residual(self, partial: Tensor, rest: Tensor, params: Tensor) -> Tensor:
+        x = self._join(partial, rest)
+        return self.problem.evaluate(x, params).equalities[:, self.equalities]
+
+
+def _twice_differentiable(task: Task) -> bool:
+    """Whether the constraints have second derivatives. If not, corrections count as constants."""
+    x = torch.tensor(task.units.optima[:1], requires_grad=True)
+    values = torch.cat(task.problem.evaluate(x, torch.tensor(task.units.params[:1]))[1:], 1)
+    try:
+        slope = row_gradient(values.square().sum(1), x, create_graph=True)
+        slope.sum().backward()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _solve(jacobian: Tensor, residual: Tensor) -> Tensor:
+    """Newton's step for each row; none where the Jacobian is singular."""
+    inverse = torch.linalg.inv_ex(jacobian)[0].nan_to_num(0.0, 0.0, 0.0)
+    return (inverse @ residual.nan_to_num(0.0)[..., None])[..., 0]

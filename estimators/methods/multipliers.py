@@ -1,0 +1,50 @@
+"""The size of the Lagrange multipliers, which sets the scale of penalties and dual steps."""
+
+import numpy as np
+import torch
+
+from ..derivatives import row_gradient, row_jacobian
+from ..task import Task
+
+#: A constraint within this many natural units of its limit counts as active.
+ACTIVE = 1e-4
+
+
+def optimal_multipliers(task: Task) -> np.ndarray:
+    """For each of the few solved rows, the multiplier of each constraint of `Task.evaluate`."""
+    units = task.units
+    x = torch.tensor(units.optima, requires_grad=True)
+    cost, inequalities, equalities = task.evaluate(x, torch.tensor(units.params))
+    values = torch.cat([inequalities, equalities], 1)
+    active = (values.abs() < ACTIVE).numpy()
+    columns = np.flatnonzero(active.any(0))
+    slopes = row_gradient(cost, x).nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
+    multipliers = np.zeros(values.shape)
+    normals = row_jacobian(values[:, columns], x).nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
+    for row, slope in enumerate(slopes):
+        used = active[row, columns]
+        multipliers[row, columns[used]] = np.linalg.lstsq(normals[row, used].T, -slope, 1e-8)[0]
+    count = inequalities.shape[1]
+    multipliers[:, :count] = np.maximum(multipliers[:, :count], 0.0)
+    return multipliers
+
+
+def penalty_weights(task: Task, margin: float) -> np.ndarray:
+    """A weight on each violation that makes it not pay: `margin` times a usual multiplier.
+
+    A constraint that holds unknown parameters gets the price that regret charges for it.
+    """
+    sizes = np.abs(optimal_multipliers(task))
+    usual = sizes.sum(0) / np.maximum((sizes > 0).sum(0), 1)
+    # A constraint that was never seen active may bind on other rows.
+    floor = np.median(usual[usual > 0]) / 2 if usual.any() else 1.0
+    weights = margin * np.maximum(usual, max(floor, 0.05))
+
+    inequalities, equalities = task.restorable
+    restorable = np.concatenate([inequalities, equalities])
+    if not restorable.all():
+        first_equality = task.n_constraints - len(equalities)
+        places = np.r_[: len(inequalities), first_equality : task.n_constraints]
+        prices = task.prices[: len(places)] * task.constraint_lengths[places] / task.units.cost
+        weights[places[~restorable]] = prices[~restorable]
+    return weights
