@@ -40,6 +40,15 @@ class Learner(nn.Module):
         """The parameters that the optimizer moves."""
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
+    def optimizer(self, schedule: "Schedule") -> torch.optim.Optimizer:
+        """The optimizer of the trained parameters. Its first group gets the scheduled rate."""
+        return torch.optim.AdamW(
+            self.trained_parameters(),
+            betas=schedule.betas,
+            weight_decay=schedule.weight_decay,
+            fused=True,
+        )
+
     def begin_epoch(self, epoch: int, epochs: int) -> None:
         """Called before each epoch, counted from 0."""
 
@@ -49,7 +58,7 @@ class Learner(nn.Module):
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long and how fast to train, with AdamW.
+    """How long and how fast to train.
 
     With `anneal`, the rate climbs over the first `warmup` share of the steps and then falls
     along a cosine. `patience` counts epochs without a better validation loss.
@@ -256,12 +265,7 @@ class _Net(skorch.NeuralNet):
         return [("supervisor", self.supervisor)]
 
     def initialize_optimizer(self, *_: Any, **__: Any) -> "_Net":
-        self.optimizer_ = torch.optim.AdamW(
-            self.trained,
-            betas=self.schedule.betas,
-            weight_decay=self.schedule.weight_decay,
-            fused=True,
-        )
+        self.optimizer_ = self.module.optimizer(self.schedule)
         return self
 
     def get_split_datasets(self, *_: Any, **__: Any) -> tuple[Sequence[Tensor], None]:

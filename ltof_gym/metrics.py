@@ -53,6 +53,7 @@ def assess(problem: Problem, x: Any, params: Any, *, n_jobs: int | None = None) 
     """
     x, params = problem.check_rows(x, params)
     optimum = problem.solve(params, n_jobs=n_jobs).require_solved("Regret").objective
+    problem, x = problem.before_recourse(x)
     cost, violations = problem.cost_and_violations(x, params)
     excess = np.maximum(cost - (-optimum if problem.maximize else optimum), 0.0)
     # A decision outside the objective's domain has no finite cost.
@@ -76,6 +77,7 @@ def relative_regret(problem: Problem, x: Any, params: Any, sample_weight: Any = 
 
 def feasible_share(problem: Problem, x: Any, params: Any) -> float:
     """The share of rows whose worst violation is within the problem's tolerance."""
+    problem, x = problem.before_recourse(problem.check_decisions(x))
     return float(np.mean(problem.violation(x, params) <= problem.tolerance))
 
 

@@ -29,7 +29,8 @@ class _Episodes:
         self.sees_parameters = y is None and problem.is_polyhedral
         uncertain = np.concatenate([*problem.uncertain_constraints, [False] * problem.n_variables])
         self.enforced = ~uncertain | self.sees_parameters
-        self.prices = 0.0 if self.enforced.all() else violation_prices(problem, self.params)
+        judge = problem.first_stage or problem
+        self.prices = 0.0 if self.enforced.all() else violation_prices(judge, self.params)
 
         lowest, highest = self.features.min(0), self.features.max(0)
         self.observation_space = Box(lowest - 1, highest + 1, dtype=np.float64)
@@ -48,6 +49,9 @@ class _Episodes:
             cost[moved], violations[moved] = problem.cost_and_violations(
                 actions[moved], params[moved]
             )
+        judge, chosen = problem.before_recourse(actions)
+        if judge is not problem:
+            cost, violations = judge.cost_and_violations(chosen, params)
         info = {"action": actions, "projected": moved, "violation": violations.max(1)}
         if self.regret:
             info["regret"] = assess(problem, actions, params).regret

@@ -1,6 +1,5 @@
 """Training curves."""
 
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from ._axes import given_or_new, plain
 def plot_training(estimator: Any, ax: Any = None) -> Any:
     """Draw a fitted estimator's training and validation loss, stage after stage.
 
-    Each stage has its own loss, so levels compare only within a colour.
+    Stages have losses of different kinds, so if there are several each is scaled from 0 to 1.
 
     Parameters
     ----------
@@ -25,22 +24,20 @@ def plot_training(estimator: Any, ax: Any = None) -> Any:
     epochs = getattr(getattr(estimator, "history_", None), "epochs", None)
     if not epochs:
         raise ValueError(f"This {type(estimator).__name__} has not trained a network.")
-    ax, done = given_or_new(ax), 0
-    colours: dict[str, str] = {}
-    for stage, group in groupby(epochs, lambda epoch: epoch["stage"]):
-        losses = np.array([(epoch["train_loss"], epoch["valid_loss"]) for epoch in group])
-        numbers, done = done + np.arange(1, len(losses) + 1), done + len(losses)
-        first = stage not in colours
-        colour = colours.setdefault(stage, f"C{len(colours)}")
-        for loss, style, kind in zip(
-            losses.T, ("-", ".--"), ("training", "validation"), strict=True
-        ):
+    ax, stages = given_or_new(ax), np.array([epoch["stage"] for epoch in epochs])
+    losses = np.array([(epoch["train_loss"], epoch["valid_loss"]) for epoch in epochs])
+    names = list(dict.fromkeys(stages))
+    for index, stage in enumerate(names):
+        own = np.where((stages == stage)[:, None], losses, np.nan)
+        if len(names) > 1:
+            own = (own - np.nanmin(own)) / (np.nanmax(own) - np.nanmin(own) or 1.0)
+        for loss, style, kind in zip(own.T, ("-", ".:"), ("training", "validation"), strict=True):
             if np.isfinite(loss).any():
-                label = plain(f"{stage}: {kind}") if first else None
-                ax.plot(numbers, loss, style, color=colour, label=label, markersize=3)
-    if all(np.nanmin(line.get_ydata()) > 0 for line in ax.lines):
+                numbers, label = np.arange(1, len(loss) + 1), plain(f"{stage}: {kind}")
+                ax.plot(numbers, loss, style, color=f"C{index}", label=label, markersize=3)
+    if np.nanmin(losses) > 0 and len(names) == 1:
         ax.set_yscale("log")
-    ax.set(xlabel="epoch", ylabel="loss")
+    ax.set(xlabel="epoch", ylabel="loss" if len(names) == 1 else "loss, scaled within each stage")
     ax.grid(alpha=0.3)
     ax.legend()
     return ax

@@ -206,6 +206,10 @@ class Problem(Specification, ABC):
         """Build the function behind `nearest`. Its row is ``[x]`` or ``[x, params]``."""
         return solving.default_projector(self, with_parameters)
 
+    def before_recourse(self, x: np.ndarray) -> tuple["Problem", np.ndarray]:
+        """The problem that judges rows of decisions, and the part of them that it reads."""
+        return self, x
+
     def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """The whole decisions that follow from decisions of `first_stage`."""
         return x

@@ -87,6 +87,8 @@ class Highs:
             "output_flag": False,
             "mip_rel_gap": 1e-7,
             "mip_abs_gap": 1e-9,
+            # This heuristic alone takes longer than solving a small MILP.
+            "mip_heuristic_run_feasibility_jump": False,
             "mip_feasibility_tolerance": 1e-8,
             "primal_feasibility_tolerance": 1e-8,
         }.items():
