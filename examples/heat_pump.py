@@ -2,16 +2,18 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from estimators import DPCPolicy, MPCPolicy
 from ltof_gym import ops, simulate
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.ops import Array
+from ltof_gym.plots import plot_closed_loop
 from ltof_gym.systems import ControlSystem, check_system
 
 HORIZON = 16
-SHORT_FIT: dict[str, int] = {}
 HOURS = 0.25
 
 
@@ -52,25 +54,22 @@ class HeatPump(ControlSystem):
 
 
 def main() -> None:
-    from estimators import DPCPolicy, MPCPolicy
-    from ltof_gym.plots import plot_closed_loop
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("output"))
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     arguments = parser.parse_args()
+    n_samples, epochs = (50, 1) if arguments.short else (None, None)
     horizon, n_steps = (3, 6) if arguments.short else (HORIZON, 4 * 96)
 
     system = HeatPump()
     check_system(system)
-    X, y = make_scenarios(system, horizon, random_state=0)
+    X, y = make_scenarios(system, horizon, n_samples=n_samples, random_state=0)
     test = system.sample_signals(n_steps + horizon - 1, np.random.default_rng(1))
-    quick = SHORT_FIT if arguments.short else {}
     policies = {
-        "DPC": DPCPolicy(system, horizon, random_state=0, **quick),
+        "DPC": DPCPolicy(system, horizon, epochs=epochs, random_state=0),
         "rounded NLP (not exact)": MPCPolicy(system, horizon),
     }
-    axes = None
+    axes: Any = None
     for name, policy in policies.items():
         run = simulate(system, policy.fit(X, y), test, [45, 20])
         axes = plot_closed_loop(run, axes=axes, label=name)
@@ -78,8 +77,8 @@ def main() -> None:
             f"{name:24} cost {run.l_mean:.4f}, at most {run.max_violation:.2f} K out of bounds, "
             f"{1e6 * run.step_seconds:6.0f} us a step"
         )
-        arguments.output.mkdir(parents=True, exist_ok=True)
-        axes[0].figure.savefig(arguments.output / "heat_pump.png")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    axes[0].figure.savefig(arguments.output / "heat_pump.png")
 
 
 if __name__ == "__main__":

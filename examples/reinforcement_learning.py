@@ -15,7 +15,6 @@ from ltof_gym.datasets import make_scenarios
 from ltof_gym.systems import building
 
 HORIZON = 30
-SHORT_FIT: dict[str, int] = {}
 
 
 def train_ppo(seconds: float, n_envs: int) -> Callable[[np.ndarray], np.ndarray]:
@@ -48,10 +47,11 @@ def main() -> None:
     parser.add_argument("--times", type=float, default=1, help="PPO's time over DPCPolicy's")
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     arguments = parser.parse_args()
+    n_samples, epochs = (50, 1) if arguments.short else (None, None)
 
     system = building()
-    dpc = DPCPolicy(system, HORIZON, random_state=0, **(SHORT_FIT if arguments.short else {}))
-    dpc.fit(*make_scenarios(system, HORIZON, random_state=0))
+    dpc = DPCPolicy(system, HORIZON, epochs=epochs, random_state=0)
+    dpc.fit(*make_scenarios(system, HORIZON, n_samples=n_samples, random_state=0))
     seconds = 0.2 if arguments.short else arguments.times * dpc.fit_seconds_
     policies = {
         f"DPCPolicy, {dpc.fit_seconds_:.1f} s": dpc,

@@ -12,13 +12,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from estimators import DPCPolicy, MPCPolicy
 from ltof_gym import simulate
 from ltof_gym._extras import require
 from ltof_gym.datasets import make_scenarios, read_series
+from ltof_gym.plots import plot_closed_loop
 from ltof_gym.systems import LinearSystem
 
 HORIZON = 24
-SHORT_FIT: dict[str, int] = {}
 ZONES = ("living", "office", "bedroom")
 START = (21, 21, 19, 23, 23, 21)
 
@@ -78,24 +79,21 @@ def heating_season() -> pd.DataFrame:
 
 
 def main() -> None:
-    from estimators import DPCPolicy, MPCPolicy
-    from ltof_gym.plots import plot_closed_loop
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=Path, help="a CSV with the columns of heating_season()")
     parser.add_argument("--output", type=Path, default=Path("output"))
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     arguments = parser.parse_args()
+    n_samples, epochs = (50, 1) if arguments.short else (None, None)
     horizon, n_steps = (4, 6) if arguments.short else (HORIZON, 72)
 
     system = tariff_building()
     log = read_series(arguments.series) if arguments.series else heating_season()
     # The series is split before it is cut into windows, so no test hour is in a training row.
     train, test = log[: len(log) * 2 // 3], log[len(log) * 2 // 3 :]
-    X, y = make_scenarios(system, horizon, disturbances=train, random_state=0)
-    quick = SHORT_FIT if arguments.short else {}
+    X, y = make_scenarios(system, horizon, disturbances=train, n_samples=n_samples, random_state=0)
     policies = {
-        "DPC": DPCPolicy(system, horizon, random_state=0, **quick),
+        "DPC": DPCPolicy(system, horizon, epochs=epochs, random_state=0),
         "relax and round": MPCPolicy(system, horizon, relax=True),
         "exact MPC": MPCPolicy(system, horizon),
     }

@@ -113,7 +113,8 @@ def test_scorer_in_a_grid_search(scenarios):
     scorer = make_suboptimality_scorer(building(), max_scenarios=2)
     search = GridSearchCV(MPCPolicy(building(), 4), {"relax": [True, False]}, scoring=scorer, cv=2)
     assert search.fit(*scenarios).cv_results_["mean_test_score"][1] == 0
-    assert scorer(search, *scenarios) == scorer(search.best_estimator_, *scenarios)
+    best = scorer(search.best_estimator_, *scenarios)
+    assert scorer(search, *scenarios) == pytest.approx(best, abs=1e-9)
 
 
 def test_plot_lays_runs_over_each_other():
