@@ -111,7 +111,9 @@ class LtOFRegressor(NeuralEstimator):
             task = self._new_task(X, y, rng)
             task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
             self.method_ = copy.copy(select_method(self.method, task))
-            choice = self.method_.feasibility if self.feasibility == "auto" else self.feasibility
+            choice = self.feasibility
+            if choice == "auto":
+                choice = self.method_.default_feasibility(task)
             self.feasibility_ = copy.copy(select_feasibility(choice, task))
             layer = self.feasibility_.build(task)
             model = self.method_.train(task, layer)

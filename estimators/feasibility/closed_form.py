@@ -20,7 +20,16 @@ class Box(Feasibility):
 
 
 class Simplex(Feasibility):
-    """Project onto non-negative weights with a fixed sum."""
+    """Project onto non-negative weights with a fixed sum.
+
+    Parameters
+    ----------
+    rescale : bool, default=False
+        Clip and rescale instead. Weights that sum to too little then keep their zeros.
+    """
+
+    def __init__(self, rescale: bool = False) -> None:
+        self.rescale = rescale
 
     def build(self, task: Task) -> Layer:
         if task.problem.simplex_total is None:
@@ -28,7 +37,7 @@ class Simplex(Feasibility):
                 "feasibility='simplex' needs non-negative variables with a fixed sum and no other "
                 "constraint. Use feasibility='auto'."
             )
-        return SimplexLayer(task)
+        return RescalingLayer(task) if self.rescale else SimplexLayer(task)
 
 
 class Completion(Feasibility):
@@ -64,6 +73,15 @@ class SimplexLayer(Layer):
 
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
         return project_onto_simplex(x, self.problem.simplex_total or 1.0)
+
+
+class RescalingLayer(Layer):
+    exact = True
+
+    def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
+        # The floor spreads the total evenly if no weight is positive.
+        weights = x.clamp(min=1e-30)
+        return weights * ((self.problem.simplex_total or 1.0) / weights.sum(1, keepdim=True))
 
 
 class CompletionLayer(Layer):

@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
 from .._training import Learner
-from ..feasibility.base import Layer
+from ..feasibility.base import Feasibility, Layer
 from ..task import Task
 
 
@@ -16,8 +16,9 @@ class Method(BaseEstimator, ABC):
     Subclass it, and pass an instance as ``method=``.
     """
 
-    #: What the estimator's ``feasibility="auto"`` stands for with this method.
-    feasibility = "auto"
+    def default_feasibility(self, task: Task) -> str | Feasibility:
+        """What the estimator's ``feasibility="auto"`` stands for with this method."""
+        return "auto"
 
     @abstractmethod
     def train(self, task: Task, layer: Layer) -> nn.Module:

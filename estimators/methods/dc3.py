@@ -25,7 +25,7 @@ class DC3(Method):
     step_size : float, default=1.0
         Their size, as a share of the largest that is sure to be stable for linear constraints.
     momentum : float, default=0.5
-    penalty : float, default=2.0
+    penalty : float, default=1.5
         The weight of each violation, as a multiple of the constraint's usual multiplier.
     """
 
@@ -34,7 +34,7 @@ class DC3(Method):
         corrections: int = 5,
         step_size: float = 1.0,
         momentum: float = 0.5,
-        penalty: float = 2.0,
+        penalty: float = 1.5,
     ) -> None:
         self.corrections = corrections
         self.step_size = step_size

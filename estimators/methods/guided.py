@@ -30,7 +30,8 @@ class Guided(Method):
     least that keeps the regret of the long one on the validation rows.
     """
 
-    feasibility = "search"
+    def default_feasibility(self, task: Task) -> str:
+        return "search"
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
         searcher = layer if isinstance(layer, SearchLayer) else Search().build(task)

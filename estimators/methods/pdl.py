@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..decision_networks import ScaledNetwork
-from ..feasibility.base import Layer
+from ..feasibility.base import Feasibility, Layer
+from ..feasibility.closed_form import Simplex
 from ..networks import Standardize
 from ..task import Task
 from .base import DecisionLearner, Method, require_positive
@@ -30,7 +31,7 @@ class PDL(Method):
 
     Parameters
     ----------
-    rho : float, default=1.0
+    rho : float, default=2.0
         The starting penalty, in natural units.
     growth : float, default=1.5
         Multiplies `rho` when a round leaves the worst violation above `shrink` times the last.
@@ -44,12 +45,16 @@ class PDL(Method):
     """
 
     def __init__(
-        self, rho: float = 1.0, growth: float = 1.5, shrink: float = 0.8, max_rho: float = 10.0
+        self, rho: float = 2.0, growth: float = 1.5, shrink: float = 0.8, max_rho: float = 10.0
     ) -> None:
         self.rho = rho
         self.growth = growth
         self.shrink = shrink
         self.max_rho = max_rho
+
+    def default_feasibility(self, task: Task) -> str | Feasibility:
+        # Its sums err to either side, and projection would spread a shortfall over every entry.
+        return "auto" if task.problem.simplex_total is None else Simplex(rescale=True)
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
         require_positive(**self.get_params())

@@ -9,7 +9,7 @@ from ltof_gym import ops
 from ..deploy.runner import Runner
 from ..derivatives import cost_gradient
 from ..feasibility.base import Layer
-from ..feasibility.closed_form import UnrestoredLayer
+from ..feasibility.closed_form import RescalingLayer, UnrestoredLayer
 from ..feasibility.polytope import PolytopeLayer
 from ..task import Task
 
@@ -22,7 +22,7 @@ def can_refine(task: Task, layer: Layer) -> bool:
     """Whether the layer's cheap projection lands on exactly the feasible set."""
     if isinstance(layer, PolytopeLayer):
         return layer.is_cheap and task.problem.is_polyhedral and not task.problem.integrality.any()
-    return layer.exact and not isinstance(layer, UnrestoredLayer)
+    return layer.exact and not isinstance(layer, UnrestoredLayer | RescalingLayer)
 
 
 class Descent(nn.Module):
