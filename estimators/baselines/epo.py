@@ -26,6 +26,7 @@ from ..regressor import LtOFRegressor
 from ..task import Task
 from .solved import SolvingEstimator
 from .solver_layer import SolverLayer
+from .spo import suits_spo_plus, train_by_spo_plus
 
 #: Rows solved in each epoch, and for validation, where a solve takes milliseconds.
 SLOW_ROWS, SLOW_VALIDATION_ROWS = 256, 128
@@ -113,6 +114,8 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
                 task.train(
                     learner, task.split(task.X, task.y), "EPO", steps=600, learning_rate=rate
                 )
+            elif self.loss == "spo+" or (self.loss == "auto" and suits_spo_plus(task)):
+                train_by_spo_plus(task, model, rate)
             else:
                 _train_through_solver(task, model, rate)
         self.runner_ = Runner(model, task.X.shape[1])

@@ -63,8 +63,7 @@ def suits_search(task: Task) -> bool:
     if problem.quadratic_cost is not None and problem.quadratic_cost.hessian is not None:
         return False
     matrices = Linearization.of(task)
-    # Against uncertain coefficients, spreading the decision pays, which a vertex does not do.
-    return bool(matrices and matrices.cost.hessian is None and not matrices.priced.variation.nnz)
+    return matrices is not None and matrices.cost.hessian is None
 
 
 class _Imitation(Learner):

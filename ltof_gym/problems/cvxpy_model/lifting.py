@@ -3,42 +3,63 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from .model import Model
-from .tape import Form, Tape, reads, scaled, selection
+from .tape import Form, Node, Tape, reads, scaled, selection
 
 
 def lifted(model: Model) -> Model | None:
-    """A convex `model` with a further variable above each maximum, or `None` if it has none.
+    """A convex `model` with further variables above its maxima, or `None` if it has none.
 
     Its optimum has the same ``x``, because convexity presses each new variable onto its bound.
     """
     own = model.tape
     freed, varies = own.mask([]), own.depending_on(own.variables)
-    rows = [model.inequalities]
+    epigraphs = []
     for node in own.nodes:
         results = varies[node.columns]
-        if node.operation in ("maximum", "max") and results.any():
+        if node.operation in ("maximum", "max", "sum_largest") and results.any():
             freed[node.columns] = results
-            for argument in node.arguments_of(results):
-                width = argument.shape[0] // results.sum()
-                above = np.repeat(node.start + np.flatnonzero(results), width)
-                rows.append(argument - selection(above, own.width))
-    extra = int(freed.sum())
-    if not extra:
+            epigraphs.append(_epigraph(own, node, results))
+    if not epigraphs:
         return None
+    values, arguments, covers, floors = zip(*epigraphs, strict=True)
+    extra = sum(map(len, floors))
     tape = Tape(own.n_variables + extra, own.n_parameters)
-    old, new, params = np.split(np.arange(tape.width), [own.variables.stop, tape.variables.stop])
-    columns = tape.replay(own, selection(np.concatenate([old, params, new]), tape.width), freed)
+    old, new, params = (
+        selection(columns, tape.width)
+        for columns in np.split(np.arange(tape.width), [own.variables.stop, tape.variables.stop])
+    )
+    value, cover = (Form(sparse.block_diag(blocks)) @ new for blocks in (values, covers))
+    columns = tape.replay(own, tape.stack([old, params, value]), freed)
+    covered = tape.add(own.stack(arguments) @ columns, -cover)
     return Model(
         tape,
         model.cost @ columns,
-        own.stack(rows) @ columns,
+        tape.stack([model.inequalities @ columns, covered]),
         model.equalities @ columns,
-        np.pad(model.lower, (0, extra), constant_values=-np.inf),
+        np.concatenate([model.lower, *floors]),
         np.pad(model.upper, (0, extra), constant_values=np.inf),
         np.pad(model.integrality, (0, extra)),
     ).simplified()
+
+
+def _epigraph(tape: Tape, node: Node, results: np.ndarray) -> tuple[Form, Form, Form, np.ndarray]:
+    """Over new variables ``t``: the results are ``value @ t``, where ``arguments <= cover @ t``.
+
+    Returns `value`, `arguments`, `cover` and the lower bounds of ``t``.
+    """
+    count, forms = int(results.sum()), node.arguments_of(results)
+    owners = np.concatenate([np.repeat(np.arange(count), f.shape[0] // count) for f in forms])
+    value, cover = selection(np.arange(count), count), selection(owners, count)
+    floors = np.full(count, -np.inf)
+    if node.operation == "sum_largest":
+        # The sum of the k largest is k times a threshold, plus each entry's excess over it.
+        value = sparse.hstack([min(node.settings[0], len(owners) / count) * value, cover.T])
+        cover = sparse.hstack([cover, sparse.eye_array(len(owners))])
+        floors = np.pad(floors, (0, len(owners)))
+    return value, tape.stack(forms), cover, floors
 
 
 def split_hinges(model: Model) -> tuple[Model, Form]:
