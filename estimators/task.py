@@ -126,6 +126,12 @@ class Task:
         return np.concatenate([units.inequalities, *bounds, units.equalities])
 
     @property
+    def constraint_places(self) -> np.ndarray:
+        """Where the problem's own inequalities and equalities stand among those of `evaluate`."""
+        count, units = self.n_constraints, self.units
+        return np.r_[: len(units.inequalities), count - len(units.equalities) : count]
+
+    @property
     def n_constraints(self) -> int:
         """How many inequalities and equalities `evaluate` returns."""
         return len(self.constraint_lengths)

@@ -4,8 +4,11 @@ import copy
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from ltof_gym.problems import Problem
+
+from .derivatives import cost_gradient
 
 SOLVED_ROWS = 24
 PROBES = 8
@@ -51,7 +54,7 @@ def measure_units(problem: Problem, params: np.ndarray, rng: np.random.Generator
         )
     solved = np.flatnonzero(solution.solved)
     optima, sample = solution.x[solved], sample[solved]
-    scale = _variable_scales(problem, optima)
+    scale = _variable_scales(problem, optima, sample)
 
     # Other rows' parameters give the cost a slope where the optimum itself has none.
     x = np.repeat(optima, PROBES, axis=0)
@@ -70,15 +73,24 @@ def _size(changes: np.ndarray) -> np.ndarray:
     return np.where(size > 0, size, 1.0)
 
 
-def _variable_scales(problem: Problem, optima: np.ndarray) -> np.ndarray:
+def _variable_scales(problem: Problem, optima: np.ndarray, params: np.ndarray) -> np.ndarray:
     spread, size, width = optima.std(0), np.abs(optima).max(0), problem.upper - problem.lower
     # A solver leaves a variable that rests on a bound a hair away from it.
-    moves = spread > 1e-5 * np.maximum(size, np.where(np.isfinite(width), width, 0.0))
-    moves &= spread > 1e-7 * spread.max()
+    moves = (spread > 1e-6 * size) & (spread > min(1e-5 * spread.max(), 1e-6))
     typical = float(np.median(spread[moves])) if moves.any() else size.max() / 10 or 1.0
     if problem.simplex_total is not None:
         return np.full(len(spread), max(np.sqrt(np.mean(spread**2)), typical / 10))
-    resting = np.where(np.isfinite(width) & (width > 0), width / 4, np.maximum(size / 10, typical))
+
+    # A resting variable takes its scale from its bounds, or from how steeply it moves the cost.
+    gradients = cost_gradient(problem, torch.tensor(optima), torch.tensor(np.roll(params, 1, 0)))
+    slopes = np.abs(gradients.nan_to_num(0.0, 0.0, 0.0).numpy()).mean(0)
+    effects = (slopes * spread)[moves & (slopes > 0)]
+    by_slope = np.full(len(spread), typical)
+    if len(effects):
+        np.divide(np.median(effects), slopes, out=by_slope, where=slopes > 1e-12 * slopes.max())
+    by_slope = np.maximum(by_slope, size / 10)
+    bounded = np.isfinite(width) & (width > 0)
+    resting = np.where(bounded, np.minimum(width / 4, 10 * by_slope), by_slope)
     scale = np.where(moves, spread, resting)
     # So few rows can't tell similar spreads apart, and equal scales keep projections Euclidean.
     return np.where(np.abs(np.log(scale / typical)) < np.log(3), typical, scale)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..networks import spread
 from ..task import Task
-from .refinement import WORTHWHILE, Refinement, gate_inputs
+from .refinement import MAX_STEPS, WORTHWHILE, Refinement, gate_inputs
 
 N_STARTS, N_DESCENTS, N_CANDIDATES, MAX_BASINS = 1024, 30, 24, 8
 
@@ -15,6 +15,10 @@ N_STARTS, N_DESCENTS, N_CANDIDATES, MAX_BASINS = 1024, 30, 24, 8
 def add_basins(refinement: Refinement, task: Task, x: Tensor, params: Tensor, step: float) -> None:
     """Give `refinement` the jumps that lower the cost of the rows `x`, if there are any."""
     cost = task.problem.cost
+    own_steps = refinement.steps
+    step = float(np.median(own_steps)) if own_steps else step
+    # A jump lands only near the other optimum, so it needs steps even if the network does not.
+    refinement.steps = own_steps + [step] * (MAX_STEPS - len(own_steps))
     x = refinement(x, params)
     home = cost(x, params)
 
@@ -41,6 +45,8 @@ def add_basins(refinement: Refinement, task: Task, x: Tensor, params: Tensor, st
     if chosen:
         refinement.jumps = np.array([candidates[index].numpy() for index in chosen])
         refinement.gate = _fit_gate(gate_inputs(x, params).numpy(), savings[chosen], saved)
+    else:
+        refinement.steps = own_steps
 
 
 def _candidates(

@@ -10,7 +10,7 @@ from ..parameter_model import fit_parameter_model
 from ..task import Task
 from .base import Method
 from .basins import add_basins
-from .projected import Geometry, ProjectedLearner
+from .projected import Geometry, ProjectedLearner, repeated
 from .refinement import Refined, Refinement, can_refine
 from .stochastic import train_for_uncertainty
 
@@ -51,9 +51,10 @@ class Direct(Method):
                 params = torch.cat([predictor(rows) for rows in torch.tensor(task.X).split(8192)])
             proxy = task.network("decisions", hidden, geometry.outputs, Standardize.of(task.y))
         learner = _BlendingLearner(task, layer, proxy, geometry, params)
+        training, validation = task.split(params, params)
         task.train(
             learner,
-            task.split(params, params),
+            ([repeated(part) for part in training], validation),
             "decisions",
             steps=steps,
             batch_size=layer.batch_size,
@@ -68,8 +69,8 @@ class Direct(Method):
                 sample = learner.blend(sample[torch.randint(len(sample), (TUNING_ROWS,))])
             x = learner.project(proxy(sample), sample)
             refinement.choose_steps(x, sample, geometry.step)
-            if task.problem.quadratic_cost is None and refinement.steps:
-                add_basins(refinement, task, x, sample, float(np.median(refinement.steps)))
+            if task.problem.quadratic_cost is None:
+                add_basins(refinement, task, x, sample, geometry.step)
         return Refined(predictor, proxy, refinement)
 
 

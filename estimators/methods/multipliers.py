@@ -40,11 +40,8 @@ def penalty_weights(task: Task, margin: float) -> np.ndarray:
     floor = np.median(usual[usual > 0]) / 2 if usual.any() else 1.0
     weights = margin * np.maximum(usual, max(floor, 0.05))
 
-    inequalities, equalities = task.restorable
-    restorable = np.concatenate([inequalities, equalities])
+    places, restorable = task.constraint_places, np.concatenate(task.restorable)
     if not restorable.all():
-        first_equality = task.n_constraints - len(equalities)
-        places = np.r_[: len(inequalities), first_equality : task.n_constraints]
         prices = task.prices[: len(places)] * task.constraint_lengths[places] / task.units.cost
         weights[places[~restorable]] = prices[~restorable]
     return weights

@@ -1,5 +1,7 @@
 """Training a network through the feasibility layer's projection."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,7 @@ from ltof_gym import ops
 
 from ..derivatives import cost_gradient, row_gradient
 from ..feasibility.base import Layer
-from ..feasibility.closed_form import applying
+from ..feasibility.closed_form import UnrestoredLayer, applying
 from ..feasibility.polytope import null_space
 from ..networks import Standardize
 from ..task import Task
@@ -20,6 +22,9 @@ from .refinement import can_refine
 PROBE = 0.01
 #: A constraint's penalty, as a multiple of its expected multiplier.
 PENALTY_MARGIN = 3.0
+#: A restored constraint's penalty is quadratic this far out, in natural units. The network then
+#: aims a little outside, from where restoration lands exactly on the constraint.
+SOFTNESS = 0.3
 
 
 class Geometry:
@@ -67,6 +72,11 @@ class ProjectedLearner(DecisionLearner):
         self.geometry = geometry
         covered = can_refine(task, layer) and all(map(np.all, task.restorable))
         self.penalties = None if covered else penalty_weights(task, PENALTY_MARGIN)
+        restored = np.ones(task.n_constraints, bool)
+        restored[task.constraint_places] = np.concatenate(task.restorable)
+        self.softness = np.where(
+            restored & (not isinstance(layer, UnrestoredLayer)), SOFTNESS, 1e-12
+        )
 
     def forward(self, *batch: Tensor) -> Tensor:
         return self.loss(self.model(batch[0]), batch[1])
@@ -81,18 +91,30 @@ class ProjectedLearner(DecisionLearner):
         direction = (through + self.leak * residual) / (step * metric)
         return (cost + (direction * (raw - point)).sum(1)).mean()
 
-    def cost_and_slope(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        """Each row's cost with its penalties, and the gradient."""
-        x = x.detach().requires_grad_()
+    def costs(self, features: Tensor, params: Tensor) -> Tensor:
+        return self.penalized(self.project(self.model(features), params), params)
+
+    def penalized(self, x: Tensor, params: Tensor) -> Tensor:
+        """Each row's cost with its penalties."""
         if self.penalties is None:
-            cost = self.task.problem.cost(x, params) / self.task.units.cost
-        else:
-            cost, inequalities, equalities = self.task.evaluate(x, params)
-            # A constraint that the projection holds at zero must not push on its rounding noise.
-            violations = (torch.cat([inequalities, equalities.abs()], 1) - 1e-7).relu()
-            cost = cost + violations @ ops.like(self.penalties, x)
+            return self.task.problem.cost(x, params) / self.task.units.cost
+        cost, inequalities, equalities = self.task.evaluate(x, params)
+        violations = torch.cat([inequalities.relu(), equalities.abs()], 1)
+        softness = ops.like(self.softness, x)
+        near = violations.minimum(softness)
+        return cost + (violations - near + near**2 / (2 * softness)) @ ops.like(self.penalties, x)
+
+    def cost_and_slope(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        """`penalized` and its gradient, both finite."""
+        x = x.detach().requires_grad_()
+        cost = self.penalized(x, params)
         slope = row_gradient(cost, x)
         # Where the cost is undefined at the edge of its domain, head back to a typical decision.
         inward = (x.detach() - ops.like(self.task.units.centre, x)).sign()
         steep = 10 * inward / ops.like(self.task.units.scale, x)
         return cost.detach().nan_to_num(0.0, 0.0, 0.0), slope.where(slope.isfinite(), steep)
+
+
+def repeated(rows: Tensor, at_least: int = 2048) -> Tensor:
+    """A small set of rows several times over, for a learner that varies them on each draw."""
+    return rows.repeat(math.ceil(at_least / len(rows)), 1)

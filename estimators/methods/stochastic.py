@@ -10,7 +10,7 @@ from ..feasibility.base import Layer
 from ..networks import Standardize, spread
 from ..parameter_model import fit_parameter_model
 from ..task import Task
-from .projected import Geometry, ProjectedLearner
+from .projected import Geometry, ProjectedLearner, repeated
 
 MAX_SHOCKS = 8192
 
@@ -52,7 +52,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
     inputs = Standardize(forecasts.mean(0).numpy(), np.tile(spread(task.y), 2))
     head = task.network("decisions", (128,), geometry.outputs, inputs)
     simulating = _SimulatingLearner(task, layer, head, geometry, forecasts, params)
-    training = task.split(forecasts)[0]
+    training = [repeated(rows) for rows in task.split(forecasts)[0]]
     size = layer.batch_size
     task.train(
         simulating,
