@@ -34,12 +34,15 @@ class LtOFRegressor(NeuralEstimator):
     Parameters
     ----------
     problem : Problem
-    method : {"auto", "direct", "ld", "pdl", "dc3"} or Method, default="auto"
-        How to train. "auto" follows the problem's structure.
+    method : str or Method, default="auto"
+        How to train: "ld", "pdl", "dc3", or "auto", which follows the problem's structure. It
+        takes "guided" for linear and mixed-integer programs, "rounded" for other problems with
+        integers, `SelfLabelled` for AC-OPF, and otherwise "direct".
     feasibility : str or Feasibility, default="auto"
-        "auto", "box", "simplex", "completion", "polytope", "iterative", or "none" for
-        unrestored decisions. Rows that the chosen layer leaves infeasible go to the solver.
-        Constraints that hold unknown parameters are priced in training, not restored.
+        "auto", "box", "simplex", "budget", "completion", "polytope", "iterative", "repair",
+        "search", "power_flow", or "none" for unrestored decisions. Rows that the chosen layer
+        leaves infeasible go to the solver. Constraints that hold unknown parameters are priced
+        in training, not restored.
     rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
         How integer variables are rounded.
     network : tuple of int, torch module or callable, optional

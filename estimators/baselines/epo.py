@@ -206,7 +206,7 @@ class _ThroughProxy(ProjectedLearner):
 
     def __init__(self, task: Task, model: nn.Module, proxy: Decider) -> None:
         proxy = copy.deepcopy(proxy)
-        super().__init__(task, proxy.layer, model, Geometry(task))
+        super().__init__(task, proxy.layer, model, Geometry(task, proxy.layer))
         self.proxy, self.estimate = proxy.model, torch.empty(0)
 
     def forward(self, *batch: Tensor) -> Tensor:

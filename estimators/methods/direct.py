@@ -36,7 +36,7 @@ class Direct(Method):
         self.refine = refine
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
-        geometry = Geometry(task)
+        geometry = Geometry(task, layer)
         if not (task.known or mean_is_enough(task)):
             return train_for_uncertainty(task, layer, geometry)
         refine = self.refine and can_refine(task, layer)

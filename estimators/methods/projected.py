@@ -32,13 +32,16 @@ class Geometry:
 
     Attributes
     ----------
+    is_covered : bool
+        Whether the projection meets every constraint, so that nothing needs a penalty.
     step : float
         The natural gradient step: half the inverse curvature.
     outputs : Standardize
         The scaling of points that project onto the optima: one such step beyond them.
     """
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, layer: Layer) -> None:
+        self.is_covered = can_refine(task, layer) and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
         basis = null_space(applying(problem.linear_equalities, task), units.scale)
 
@@ -51,7 +54,14 @@ class Geometry:
         curvature = np.abs(((slopes(others) - slope) * moves).sum(1)).sum()
         # A linear cost has no curvature; its step then spans several times the variables' scale.
         self.step = 0.5 / max(curvature / ((moves**2).sum() or 1.0), 0.005)
-        beyond = units.optima / units.scale - self.step * slope @ basis.T
+        if not self.is_covered:
+            # Penalties bring curvature of their own.
+            self.step = min(self.step, 1.0)
+        pushed = torch.tensor(units.optima - self.step * slope @ basis.T * units.scale)
+        outside = pushed - layer.project(
+            pushed, torch.tensor(units.params) if layer.known else None
+        )
+        beyond = (units.optima + outside.numpy()) / units.scale
         width = max(1.0, float(np.sqrt(beyond.var(0).mean())))
         self.outputs = Standardize(beyond.mean(0) * units.scale, width * units.scale)
 
@@ -70,8 +80,7 @@ class ProjectedLearner(DecisionLearner):
     def __init__(self, task: Task, layer: Layer, model: nn.Module, geometry: Geometry) -> None:
         super().__init__(task, layer, model)
         self.geometry = geometry
-        covered = can_refine(task, layer) and all(map(np.all, task.restorable))
-        self.penalties = None if covered else penalty_weights(task, PENALTY_MARGIN)
+        self.penalties = None if geometry.is_covered else penalty_weights(task, PENALTY_MARGIN)
         restored = np.ones(task.n_constraints, bool)
         restored[task.constraint_places] = np.concatenate(task.restorable)
         self.softness = np.where(

@@ -26,22 +26,28 @@ def can_refine(task: Task, layer: Layer) -> bool:
 
 
 class Descent(nn.Module):
-    """Maps rows ``[x, params]`` to the cost's gradient, as a move in the variables' units."""
-
-    metric: Tensor
+    """Maps rows ``[x, context]`` to the cost's gradient, as a move in the variables' units."""
 
     def __init__(self, task: Task, layer: Layer) -> None:
         super().__init__()
-        self.problem = task.problem
+        self.problem, self.metric = task.problem, task.units.scale**2 / task.units.cost
         self.tangent = layer if isinstance(layer, PolytopeLayer) else None
-        self.register_buffer("metric", torch.tensor(task.units.scale**2 / task.units.cost))
         self.limit = 1e4 * float(task.units.scale.max())
 
+    def context(self, params: ops.Array) -> ops.Array:
+        """What every step needs of the parameters: for a quadratic cost, its linear term."""
+        cost = self.problem.quadratic_cost
+        return params if cost is None else cost.linear_term(params) * ops.like(self.metric, params)
+
     def forward(self, rows: Tensor) -> Tensor:
-        x, params = rows[:, : len(self.metric)], rows[:, len(self.metric) :]
-        move = cost_gradient(self.problem, x, params) * self.metric
-        # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
-        move = torch.where(move.isnan(), 0.0, move).clamp(-self.limit, self.limit)
+        x, move = rows[:, : len(self.metric)], rows[:, len(self.metric) :]
+        cost = self.problem.quadratic_cost
+        if cost is None:
+            move = cost_gradient(self.problem, x, move) * ops.like(self.metric, x)
+            # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
+            move = torch.where(move.isnan(), 0.0, move).clamp(-self.limit, self.limit)
+        elif cost.hessian is not None:
+            move = torch.addmm(move, x, ops.like(cost.hessian * self.metric, x))
         return move if self.tangent is None else self.tangent.along_equalities(move)
 
 
@@ -59,7 +65,8 @@ class Refinement(nn.Module):
     def __init__(self, task: Task, layer: Layer) -> None:
         super().__init__()
         self.layer, self.descent = layer, Descent(task, layer)
-        self.runner = Runner(self.descent, task.problem.n_variables + task.problem.n_parameters)
+        width = self.descent.context(task.y[:1]).shape[1]
+        self.runner = Runner(self.descent, task.problem.n_variables + width)
         self.steps: list[float] = []
         self.jumps = np.empty((0, task.problem.n_variables))
         self.gate = np.empty((0, 0))
@@ -77,8 +84,9 @@ class Refinement(nn.Module):
     def descend(self, x: ops.Array, params: ops.Array, steps: list[float]) -> ops.Array:
         """One projected gradient step for each size in `steps`."""
         descent = self.descent if ops.is_tensor(x) else self.runner
+        context = self.descent.context(params)
         for step in steps:
-            x = self.project(x - step * descent(ops.concatenate([x, params])), params)
+            x = self.project(x - step * descent(ops.concatenate([x, context])), params)
         return x
 
     def project(self, x: ops.Array, params: ops.Array) -> ops.Array:
@@ -91,8 +99,9 @@ class Refinement(nn.Module):
     def choose_steps(self, x: Tensor, params: Tensor, natural_step: float) -> None:
         """Add the step that lowers the mean cost most, for as long as one is worthwhile."""
         cost, sizes = self.layer.problem.cost, natural_step * 2 ** np.arange(-5.0, 6.0, 0.5)
+        context = self.descent.context(params)
         while len(self.steps) < MAX_STEPS:
-            before, move = cost(x, params), self.descent(torch.cat([x, params], 1))
+            before, move = cost(x, params), self.descent(torch.cat([x, context], 1))
             savings = [0.0]
             for size in sizes:
                 after = cost(self.project(x - size * move, params), params)

@@ -1,0 +1,112 @@
+"""The time of a decision, beside the two-stage model on its fastest path.
+
+python -m benchmarks.decision_speed
+"""
+
+import argparse
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import daqp
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from estimators import LtOFRegressor, TwoStageRegressor
+from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
+from ltof_gym.problems import Portfolio
+
+from .measure import report, timed
+
+TRAINING_ROWS = 8_000
+
+
+def warm_daqp(problem: Portfolio) -> Callable[[np.ndarray], np.ndarray]:
+    """DAQP with one factorization, starting each solve from the last one's active set."""
+    n = problem.n_variables
+    sense = np.append(np.zeros(n), 5).astype(np.intc)
+    upper, lower = np.append(np.full(n, 1e30), 1.0), np.append(np.zeros(n), 1.0)
+    data = (problem.quadratic_cost.hessian, np.zeros(n), np.ones((1, n)), upper, lower, sense)
+    model = daqp.Model()
+    model.setup(*data)
+
+    def solve(returns: np.ndarray, _alive: Any = data) -> np.ndarray:
+        model.update(f=-returns)
+        return model.solve()[0]
+
+    return solve
+
+
+def microseconds(jobs: dict[str, tuple[Callable[[], Any], int]], rounds: int) -> dict[str, float]:
+    """Each job's best time a row. They take turns, so a busy machine slows them alike."""
+    best = dict.fromkeys(jobs, np.inf)
+    for _ in range(rounds):
+        for name, (work, rows) in jobs.items():
+            best[name] = min(best[name], timed(work)[1] / rows * 1e6)
+    print("   ", ", ".join(f"{name} {value:.1f} us" for name, value in best.items()))
+    return best
+
+
+def portfolio(depth: int, seed: int) -> None:
+    problem, X, y = make_portfolio(feature_depth=depth, random_state=seed)
+    training, test = (X[:TRAINING_ROWS], y[:TRAINING_ROWS]), X[TRAINING_ROWS:]
+    ours = LtOFRegressor(problem, random_state=seed).fit(*training)
+    two_stage = TwoStageRegressor(problem, random_state=seed).fit(*training)
+    assert two_stage.runner_ is not None
+    step, estimate, solve = ours.compile(), two_stage.runner_.step(), warm_daqp(problem)
+    warm = [solve(estimate(row)) for row in test[:20]]
+    np.testing.assert_allclose(warm, two_stage.predict(test[:20]), atol=1e-4)
+    rows = list(test[:500])
+    best = microseconds(
+        {
+            "batch": (lambda: ours.predict(test), len(test)),
+            "peer batch": (
+                lambda: [solve(p) for p in two_stage.predict_parameters(test[:500])],
+                500,
+            ),
+            "row": (lambda: [step(row) for row in rows], len(rows)),
+            "peer row": (lambda: [solve(estimate(row)) for row in rows], len(rows)),
+        },
+        rounds=25,
+    )
+    report(f"portfolio depth {depth}, batches", best["peer batch"] / best["batch"], at_least=5)
+    report(f"portfolio depth {depth}, one row", best["peer row"] / best["row"], at_least=2)
+
+
+def nonconvex(depth: int, seed: int) -> None:
+    problem, X, y = make_nonconvex_qp(feature_depth=depth, random_state=seed)
+    ours = LtOFRegressor(problem, random_state=seed).fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS])
+    test, step, quick = X[TRAINING_ROWS:], ours.compile(), copy.copy(problem)
+    quick.n_starts = 1
+    estimates, one_start, all_starts = (
+        ours.predict_parameters(test),
+        quick.make_solver(),
+        problem.make_solver(),
+    )
+    best = microseconds(
+        {
+            "batch": (lambda: ours.predict(test), len(test)),
+            "row": (lambda: [step(row) for row in test[:100]], 100),
+            "IPOPT, one start": (lambda: [one_start(p) for p in estimates[:12]], 12),
+            "IPOPT, four starts": (lambda: [all_starts(p) for p in estimates[:4]], 4),
+        },
+        rounds=6,
+    )
+    ratio = best["IPOPT, one start"] / best["batch"]
+    report(f"nonconvex depth {depth}, batches against one start", ratio, at_least=200)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", nargs="+", default=["portfolio", "nonconvex"])
+    parser.add_argument("--depths", nargs="+", type=int, default=[1, 4, 8])
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    with threadpool_limits(1):
+        for task in args.tasks:
+            for depth in args.depths:
+                {"portfolio": portfolio, "nonconvex": nonconvex}[task](depth, args.seed)
+
+
+if __name__ == "__main__":
+    main()
