@@ -13,7 +13,7 @@ from .closed_form import BoxLayer
 
 #: The shares of the safety margins that are tried, in turn, on a row that can't keep them all.
 RETREATS = (0.7, 0.4, 0.0)
-OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.FAILED], np.int8)
+OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.RESTORED, Outcome.FAILED], np.int8)
 
 
 class PowerFlowRepair(Feasibility):
@@ -29,13 +29,14 @@ class PowerFlowRepair(Feasibility):
     minimize_cost : bool, default=True
         Let the steps lower the cost too. Without it, they change as little as they can and
         leave a feasible decision alone, which shows the quality of the network itself.
-    tolerance : float, default=1e-3
-        A feasible step that changes the cost by less than this share is the last.
-    max_steps : int, default=15
+    tolerance : float, default=3e-4
+        A feasible step that promises to save less than this share of the cost is the last.
+    max_steps : int, default=25
+        The steps after which a row goes to IPOPT.
     """
 
     def __init__(
-        self, minimize_cost: bool = True, tolerance: float = 1e-3, max_steps: int = 15
+        self, minimize_cost: bool = True, tolerance: float = 3e-4, max_steps: int = 25
     ) -> None:
         self.minimize_cost = minimize_cost
         self.tolerance = tolerance
@@ -64,11 +65,17 @@ class PowerFlowLayer(BoxLayer):
         if self.known and self.has_dead_buses:
             self.problem.check_parameters(params)
         x, verdicts = self.repairer(x, params, *self.settings)
-        outcome, rows = OUTCOMES[verdicts], np.flatnonzero(verdicts == sqp.INFEASIBLE)
-        if len(rows) and self.known:
+        outcome = OUTCOMES[verdicts]
+        if verdicts.max() < sqp.UNSETTLED:
+            return x, outcome
+        if self.known:
+            rows = np.flatnonzero(verdicts >= sqp.UNSETTLED)
             solution = self.problem.solve(params[rows], cache=False)
-            x[rows], outcome[rows[solution.solved]] = solution.x, Outcome.SOLVER
-        elif len(rows):
+            rows = rows[solution.solved]
+            x[rows], outcome[rows] = solution.x[solution.solved], Outcome.SOLVER
+            x[outcome == Outcome.FAILED] = np.nan
+        else:
+            rows = np.flatnonzero(verdicts == sqp.INFEASIBLE)
             # The true loads may well be servable, so the least violating point is still an answer.
             outcome[rows] = Outcome.FALLBACK
             for share in RETREATS:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltof_gym.problems.acopf.block_lu import kernel
+from ltof_gym.problems.acopf.kernels import kernel
 
 from ..feasibility.active_set import drop_active
 

@@ -1,6 +1,7 @@
 """Safety margins for set-points that are chosen before the loads are known."""
 
 import numpy as np
+from scipy.special import ndtri
 
 from ltof_gym.problems import ACOPF
 
@@ -88,7 +89,5 @@ def attainable(
 
 def _quantiles(scores: np.ndarray, risk: np.ndarray) -> np.ndarray:
     """The score passed with each `risk`: the data's, or the normal one if that is higher."""
-    from scipy.special import ndtri
-
     observed = np.quantile(scores, 1 - risk) if len(scores) else 0.0
     return np.maximum(observed, -ndtri(risk))

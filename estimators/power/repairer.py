@@ -11,11 +11,14 @@ from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.power_flow import make_circuit, writable
 
 from . import curvature, sqp
+from .linearization import Model, make_scratch
 
 #: A step holds a few dense matrices of this many set-points squared.
 MAX_SET_POINTS = 2_500
 #: The relative change in cost at which `Repairer.optimize` stops, and its most steps.
 CONVERGED, STEPS_TO_CONVERGE = 2e-6, 25
+#: A limit that came this many of its deviations close to binding is always watched.
+FAMILIAR = 0.2
 
 
 class Repairer(Specification):
@@ -34,7 +37,7 @@ class Repairer(Specification):
         self.typical_cost = float(np.abs(cost).mean()) or 1.0
         share = curvature.sides(problem, optima, loads).mean(0)
         self.usual_side = np.sign(share) * (abs(share) > 0.5)
-        self.reach = 2e-3 + 0.3 * limits[:, :-1].std(0) * (share[problem.n_variables :] > 0)
+        self.familiar = limits[:, :-1].max(0) > -FAMILIAR * limits[:, :-1].std(0) - 1e-3
         self.inverse = curvature.inverse_curvature(problem, optima, loads, share, self.typical_cost)
         # Kept, so that a loaded model needs no solve to find it again.
         self.start = problem.circuit.start
@@ -58,12 +61,11 @@ class Repairer(Specification):
         try:
             memory = spare.pop()
         except IndexError:
-            memory = (newton.make_work(circuit), *sqp.make_scratch(model))
+            memory = (newton.make_work(circuit), *make_scratch(circuit, model))
         x, outcomes = np.array(x, float, order="C"), np.empty(len(x), np.int8)
-        settings = float(tolerance * self.typical_cost), int(max_steps), float(minimize_cost)
-        self.stats = np.zeros((len(x), 3), int)
+        settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
         sqp.repair_rows(
-            circuit, model, *memory, *settings, x, writable(loads), outcomes, self.stats
+            circuit, model, *memory, *settings, x, writable(loads), outcomes
         )
         spare.append(memory)
         return x, outcomes
@@ -81,17 +83,18 @@ class Repairer(Specification):
         return x, outcomes != sqp.INFEASIBLE
 
     @cached_property
-    def _compiled(self) -> tuple[newton.Circuit, sqp.Model, list[Any]]:
+    def _compiled(self) -> tuple[newton.Circuit, Model, list[Any]]:
         """The kernels' arrays, and a pool of working memories, one for each call under way."""
         problem, form = self.problem, self.problem.formulation
         circuit = make_circuit(form, self.start)
         # Enough to know each limit to a small part of the tolerance, behind weak branches too.
         weakest = np.hypot(*circuit.admittance[:, 2:].T).min(initial=1.0)
         tolerance = max(circuit.tolerance, float(problem.tolerance * weakest / 20))
-        model = sqp.Model(
+        model = Model(
             *map(writable, (problem.lower, problem.upper, self.optima.mean(0), self.inverse)),
             form.limited.astype(np.int64),
-            *map(writable, (form.sign, form.bound - problem.margins, self.reach, self.usual_side)),
+            *map(writable, (form.sign, form.bound - problem.margins)),
+ self.familiar.copy(), writable(self.usual_side),
             form.slack_surplus.astype(np.int64),
             form.grid.generators.cost[np.append(form.dispatched, form.grid.slack)],
             problem.tolerance / 2,

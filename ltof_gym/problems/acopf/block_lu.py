@@ -7,19 +7,11 @@ below the diagonal and the one that mirrors it above.
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
-from numba.extending import register_jitable
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-#: For what Python calls.
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-#: For what only compiled code calls. It counts no references, so it must allocate nothing, and it
-#: has no wrappers, which would take most of the time to compile.
-kernel = register_jitable(
-    error_model="numpy", fastmath={"contract", "reassoc"}, _nrt=False, no_cfunc_wrapper=True
-)
+from .kernels import kernel
 
 
 class Pattern(NamedTuple):

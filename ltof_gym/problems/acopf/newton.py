@@ -11,7 +11,7 @@ import numba
 import numpy as np
 
 from . import block_lu, formulation
-from .block_lu import kernel
+from .kernels import kernel
 
 MAX_ITERATIONS = 25
 #: Larger steps, in radians or relative voltage, are shortened.

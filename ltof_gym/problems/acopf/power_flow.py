@@ -3,7 +3,8 @@
 import numpy as np
 
 from . import block_lu, newton
-from .block_lu import compiled, indices
+from .block_lu import indices
+from .kernels import compiled
 from .formulation import Formulation
 from .newton import Circuit, Work
 

@@ -225,8 +225,8 @@ class ACOPF(Problem):
     def _typical(self) -> tuple[np.ndarray, np.ndarray]:
         """The state and set-points of a typical optimum, or the flat start if there is none."""
         reference = Reference(self.formulation, 0 * self.margins, projects=False)
-        attempt = reference.cold(TYPICAL_LEVEL * self.nominal_loads)
-        variables = attempt.x if attempt.status == "local" else reference.flat_start()
+        attempt = reference.solve_cold(TYPICAL_LEVEL * self.nominal_loads)
+        variables = attempt.x if attempt.status == "local" else reference.flat_start
         return variables[: len(self.formulation.held)], variables[reference.decided]
 
     @cached_property

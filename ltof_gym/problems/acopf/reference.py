@@ -1,6 +1,5 @@
 """The reference solver: IPOPT over the state, the surplus and the powers together."""
 
-from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -11,19 +10,26 @@ from ... import ops
 from ...solvers.ipopt import Attempt, Ipopt
 from .formulation import Formulation, end_power
 
-#: The cautious run, whose verdict counts.
-COLD = {"expect_infeasible_problem": "yes"}
-#: The fast run. On these matrices the simplest ordering, without scaling, takes the least time.
-WARM = {
-    "max_iter": 60,
-    "warm_start_init_point": "yes",
-    "mu_init": 1e-3,
+#: On these matrices the simplest ordering, without scaling or refinement, takes the least time.
+QUICK = {
+    "max_iter": 70,
     "mumps_pivot_order": 0,
     "mumps_scaling": 0,
     "mumps_permuting_scaling": 0,
     "min_refinement_steps": 0,
     "fast_step_computation": "yes",
+    # Gives up as soon as the multipliers explode; the shortfall run then decides.
+    "expect_infeasible_problem": "yes",
+    "max_resto_iter": 0,
 }
+RUNS: dict[str, dict[str, object]] = {
+    "warm": {**QUICK, "warm_start_init_point": "yes", "mu_init": 1e-3},
+    "flat": {**QUICK, "mu_strategy": "adaptive"},
+    "shortfall": {"max_iter": 200, "mumps_pivot_order": 0, "mu_strategy": "adaptive", "tol": 1e-6},
+    "cautious": {"expect_infeasible_problem": "yes"},
+}
+#: Loads can't be served if the least imbalance at some node is above this, in p.u.
+SHORTFALL = 1e-5
 #: Warm starts are the optima at multiples of this share of the nominal loads.
 LEVEL_STEP = 0.05
 
@@ -36,6 +42,7 @@ class Reference:
 
     def __init__(self, formulation: Formulation, margins: np.ndarray, projects: bool) -> None:
         self.formulation, self.projects = formulation, projects
+        self._solvers: dict[str, Ipopt] = {}
         self._anchors: dict[int, Attempt] = {}
         slots, n_powers = len(formulation.held), formulation.n_powers
         ranges = formulation.ranges.copy()
@@ -77,22 +84,22 @@ class Reference:
         flow = p[:, self.rated] ** 2 + q[:, self.rated] ** 2
         return cost, ops.concatenate([flow, spread[:, self.angled]]), balance
 
-    def _build(self, options: Mapping[str, object]) -> Ipopt:
-        width = len(self.formulation.load_slot) + self.projects * len(self.decided)
-        lower, upper = self.bounds.T
-        ipopt = Ipopt(self._formula, lower, upper, width, options=options)  # type: ignore[arg-type]
-        # One row with two sides is cheaper than two rows.
-        ipopt.sides |= {"lbg": self.rows[:, 0], "ubg": self.rows[:, 1]}
-        return ipopt
+    def _shortfall_formula(self, variables: ops.Array, row: ops.Array) -> tuple[ops.Array, ...]:
+        imbalance = variables[:, len(self.bounds) :]
+        _, limits, balance = self._formula(variables, row)
+        return (imbalance**2).sum(-1) / SHORTFALL, limits, balance - imbalance
+
+    def _run(self, name: str, row: np.ndarray, start: np.ndarray, **duals: np.ndarray) -> Attempt:
+        if name not in self._solvers:
+            formula = self._shortfall_formula if name == "shortfall" else self._formula
+            free = np.tile([-np.inf, np.inf], (len(start) - len(self.bounds), 1))
+            lower, upper = np.vstack([self.bounds, free]).T
+            self._solvers[name] = Ipopt(formula, lower, upper, len(row), options=RUNS[name])  # type: ignore[arg-type]
+            # One row with two sides is cheaper than two rows.
+            self._solvers[name].sides |= {"lbg": self.rows[:, 0], "ubg": self.rows[:, 1]}
+        return self._solvers[name].attempt(row, start, **duals)
 
     @cached_property
-    def _cold(self) -> Ipopt:
-        return self._build(COLD)
-
-    @cached_property
-    def _warm(self) -> Ipopt:
-        return self._build(WARM)
-
     def flat_start(self) -> np.ndarray:
         """Voltages of 1, the angles of the unloaded grid, and powers amid their limits."""
         slots = len(self.formulation.held)
@@ -101,24 +108,36 @@ class Reference:
         start[0:slots:2], start[1:slots:2] = _unloaded_angles(self.formulation), 1.0
         return np.clip(start, *self.bounds.T)
 
-    def cold(self, row: np.ndarray) -> Attempt:
-        """Solve from the flat start."""
-        return self._cold.attempt(row, self.flat_start())
-
     def solve(self, row: np.ndarray) -> Attempt:
-        """Solve from the optimum at a similar total load, and failing that from the flat start."""
+        """Solve quickly from the optimum at a similar total load, and failing that with care."""
         nominal = self.formulation.nominal_loads
-        if not self.projects and nominal.any():
-            level = round(np.clip(row @ nominal / (nominal @ nominal), 0, 3) / LEVEL_STEP)
-            if level not in self._anchors:
-                self._anchors[level] = self.cold(level * LEVEL_STEP * nominal)
-            near = self._anchors[level]
-            if near.status == "local":
-                duals = {"lam_g0": near.multipliers, "lam_x0": near.bound_multipliers}
-                attempt = self._warm.attempt(row, near.x, **duals)
-                if attempt.status == "local":
-                    return attempt
-        return self.cold(row)
+        if self.projects or not nominal.any():
+            return self.solve_cold(row)
+        level = round(np.clip(row @ nominal / (nominal @ nominal), 0, 3) / LEVEL_STEP)
+        if level not in self._anchors:
+            self._anchors[level] = self._run("flat", level * LEVEL_STEP * nominal, self.flat_start)
+        near = self._anchors[level]
+        if near.status != "local":
+            return self.solve_cold(row)
+        duals = {"lam_g0": near.multipliers, "lam_x0": near.bound_multipliers}
+        return self._or_with_care(self._run("warm", row, near.x, **duals), row)
+
+    def solve_cold(self, row: np.ndarray) -> Attempt:
+        """Solve quickly from the flat start, and failing that with care."""
+        return self._or_with_care(self._run("flat", row, self.flat_start), row)
+
+    def _or_with_care(self, quick: Attempt, row: np.ndarray) -> Attempt:
+        """IPOPT is slow to call a problem infeasible, so first find the least imbalance."""
+        if quick.status == "local":
+            return quick
+        start = np.append(self.flat_start, np.zeros(len(self.formulation.held)))
+        least = self._run("shortfall", row, start)
+        start, imbalance = np.split(least.x, [len(self.bounds)])
+        if least.status != "local":
+            start = self.flat_start
+        elif abs(imbalance).max() > SHORTFALL:
+            return quick._replace(status="infeasible")
+        return self._run("cautious", row, start)
 
 
 def _scatter(slot: np.ndarray, slots: int) -> sparse.coo_array:
