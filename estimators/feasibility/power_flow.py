@@ -11,8 +11,6 @@ from ..task import Task
 from .base import Feasibility, Layer, Outcome
 from .closed_form import BoxLayer
 
-#: The shares of the safety margins that are tried, in turn, on a row that can't keep them all.
-RETREATS = (0.7, 0.4, 0.0)
 OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.RESTORED, Outcome.FAILED], np.int8)
 
 
@@ -66,22 +64,15 @@ class PowerFlowLayer(BoxLayer):
             self.problem.check_parameters(params)
         x, verdicts = self.repairer(x, params, *self.settings)
         outcome = OUTCOMES[verdicts]
-        if verdicts.max() < sqp.UNSETTLED:
-            return x, outcome
-        if self.known:
+        if self.known and verdicts.max() >= sqp.UNSETTLED:
             rows = np.flatnonzero(verdicts >= sqp.UNSETTLED)
             solution = self.problem.solve(params[rows], cache=False)
             rows = rows[solution.solved]
             x[rows], outcome[rows] = solution.x[solution.solved], Outcome.SOLVER
             x[outcome == Outcome.FAILED] = np.nan
-        else:
-            rows = np.flatnonzero(verdicts == sqp.INFEASIBLE)
+        elif not self.known:
             # The true loads may well be servable, so the least violating point is still an answer.
-            outcome[rows] = Outcome.FALLBACK
-            for share in RETREATS:
-                margins = share * self.repairer.problem.margins
-                x[rows], verdicts = self.repairer(x[rows], params[rows], *self.settings, margins)
-                rows = rows[verdicts == sqp.INFEASIBLE]
+            outcome[outcome == Outcome.FAILED] = Outcome.UNCHECKED
         return x, outcome
 
 

@@ -34,6 +34,7 @@ class Model(NamedTuple):
     limited: np.ndarray
     sign: np.ndarray
     bound: np.ndarray
+    softness: np.ndarray  #: how far each bound yields to one unit of its multiplier
     familiar: np.ndarray  #: the limits that are always watched
     usual_side: np.ndarray  #: the likely working set: of the set-points, then of the limits
     slack: np.ndarray
@@ -45,6 +46,7 @@ class Scratch(NamedTuple):
     """One row's changing values."""
 
     excess: np.ndarray
+    allowance: np.ndarray  #: how far each bound has yielded
     marginal: np.ndarray
     is_watched: np.ndarray
     watched: np.ndarray  #: the limit in each row
@@ -65,6 +67,7 @@ def make_scratch(c: Circuit, m: Model) -> tuple[Scratch, DualQP]:
     room = 1 + min(limits, int(m.familiar.sum()) + n + 32)
     scratch = Scratch(
         np.zeros(limits),
+        np.zeros(limits),
         np.zeros(len(m.cost)),
         np.zeros(limits, bool),
         np.zeros(n + room, np.int64),
@@ -84,7 +87,9 @@ def measure(w: Work, m: Model, s: Scratch, x: np.ndarray) -> tuple[float, float]
     worst = cost = 0.0
     for k in range(len(m.bound)):
         s.excess[k] = m.sign[k] * w.quantities[m.limited[k]] - m.bound[k]
-        worst = max(worst, s.excess[k])
+        worst = max(worst, s.excess[k] - s.allowance[k])
+        if s.allowance[k] > 0:
+            cost += s.allowance[k] ** 2 / (2 * m.softness[k])
     dispatched = len(m.cost) - len(m.slack)
     for j in range(len(m.cost)):
         power = x[j] if j < dispatched else w.quantities[m.slack[j - dispatched]]
@@ -151,7 +156,7 @@ def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel
-def extend(s: Scratch, q: DualQP, first: int, last: int) -> None:
+def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) -> None:
     """Enter those rows in the quadratic program."""
     n = s.slopes.shape[1]
     products = s.products[: (last - first) * (last - n)].reshape(last - first, last - n)
@@ -162,6 +167,9 @@ def extend(s: Scratch, q: DualQP, first: int, last: int) -> None:
             entry = s.moves[row, j] if j < n else products[row - first, j - n]
             q.gram[row, j] = q.gram[j, row] = entry
         q.side[row], q.lower[row], q.upper[row] = 0.0, -math.inf, math.inf
+        q.dual[row] = 0.0
+        if row > n:
+            q.gram[row, row] += m.softness[s.watched[row]] / pace
 
 
 @kernel
@@ -182,11 +190,12 @@ def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
 
 @kernel
 def propose(
-    m: Model, s: Scratch, q: DualQP, x: np.ndarray, size: int, rows: int, weight: float
+    m: Model, s: Scratch, q: DualQP, x: np.ndarray, size: int, rows: int, pace: float, weight: float
 ) -> tuple[int, float]:
     """Move `x` to the program's solution, with each limit matched to its value at `x`.
 
-    Returns the size of the working set, and the step's curvature term.
+    `pace` divides the curvature, and the cost's `weight` is that or 0. Returns the size of the
+    working set, and the step's curvature term.
     """
     n = len(x)
     for row in range(rows):
@@ -202,6 +211,10 @@ def propose(
     bend = weight * q.value[n]
     for i in range(size):
         bend += q.dual[q.active[i]] * q.value[q.active[i]]
+    for row in range(n + 1, rows):
+        k = s.watched[row]
+        s.allowance[k] = m.softness[k] * q.dual[row] / pace
+        bend += q.dual[row] * s.allowance[k]
     return size, abs(bend) / 2
 
 

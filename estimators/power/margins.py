@@ -9,10 +9,10 @@ from . import curvature
 from .repairer import Repairer
 
 #: The rows on which the noise is measured, counted in values of limits, and those that are priced.
-NOISE_VALUES, MAX_NOISE_ROWS, PRICED_ROWS = 4_000_000, 3000, 32
-ROUNDS = 3
-#: The risk taken on a limit whose margin costs nothing.
-LEAST_RISK = 1e-4
+NOISE_VALUES, MAX_NOISE_ROWS, PRICED_ROWS = 4_000_000, 3000, 48
+ROUNDS = 2
+#: The risk taken on a limit whose margin costs nothing, and on one that a peak load makes dear.
+LEAST_RISK, PEAK_RISK = 1e-4, 0.2
 
 
 def noise_rows(problem: ACOPF) -> int:
@@ -47,44 +47,33 @@ def limit_noise(
 
 
 def fit_margins(repairer: Repairer, estimated: np.ndarray, true: np.ndarray) -> Repairer:
-    """A repairer whose margins minimize the expected cost with violations priced.
+    """A repairer whose margins minimize the expected cost, with violations priced.
 
     A further unit of margin costs the limit's multiplier, and saves the violation price whenever
-    the noise passes the margin. So the best risk for each limit is their ratio. Margins change the
-    multipliers in turn, so this is repeated.
+    the noise passes the margin. So the best risk is their ratio, and a margin should yield in the
+    rows where its multiplier is high. It does so along the line through the best margins at the
+    usual risk and at a peak's. Margins change the multipliers in turn, so this is repeated.
     """
     problem = repairer.problem
-    x, feasible = repairer.optimize(estimated)
-    for _ in range(ROUNDS):
-        if not feasible.any():
+    price = problem.violation_price or 1.0
+    x, solved = repairer.optimize(estimated)
+    rows = np.flatnonzero(solved)[:PRICED_ROWS]
+    for _ in range(ROUNDS if len(rows) else 0):
+        prices = [curvature.multipliers(repairer.problem, x[r], estimated[r]) for r in rows]
+        when_binding = np.ma.median(np.ma.masked_equal(prices, 0.0), 0).filled(0.0)
+        usual = np.clip(when_binding / price, LEAST_RISK, 0.25)
+        peak = np.maximum(PEAK_RISK, 2 * usual)
+        spread, scores = limit_noise(problem, x[solved], estimated[solved], true[solved])
+        margin, least = (spread * _quantiles(scores, risk) for risk in (usual, peak))
+        slope = (margin - least) / (peak - usual)
+        tightened = problem.tightened(margin + slope * usual)
+        repairer = repairer.aiming_at(tightened, slope / price)
+        x, solved = repairer.optimize(estimated, x)
+        rows = np.flatnonzero(solved)[:PRICED_ROWS]
+        if not len(rows):
             break
-        rows = np.flatnonzero(feasible)[:PRICED_ROWS]
-        prices = np.array(
-            [curvature.multipliers(repairer.problem, x[r], estimated[r]) for r in rows]
-        )
-        when_binding = prices.sum(0) / np.maximum(np.count_nonzero(prices, 0), 1)
-        risk = np.clip(when_binding / problem.violation_price, LEAST_RISK, 0.5)
-        spread, scores = limit_noise(problem, x[feasible], estimated[feasible], true[feasible])
-        tightened = problem.tightened(spread * _quantiles(scores, risk))
-        tightened, x, feasible = attainable(repairer, tightened, estimated, x)
-        if feasible.any():
-            rows = np.flatnonzero(feasible)[:PRICED_ROWS]
-            repairer = Repairer(tightened, x[rows], estimated[rows])
+        repairer = Repairer(tightened, x[rows], estimated[rows], repairer.softness)
     return repairer
-
-
-def attainable(
-    repairer: Repairer, tightened: ACOPF, loads: np.ndarray, x: np.ndarray
-) -> tuple[ACOPF, np.ndarray, np.ndarray]:
-    """The problem with margins that most rows can keep, its optima, and which are feasible."""
-    for _ in range(8):
-        if (
-            repairer.optimize(loads[:PRICED_ROWS], x[:PRICED_ROWS], tightened.margins)[1].mean()
-            > 0.5
-        ):
-            break
-        tightened = tightened.tightened(0.7 * tightened.margins)
-    return tightened, *repairer.optimize(loads, x, tightened.margins)
 
 
 def _quantiles(scores: np.ndarray, risk: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """The fitted repair: the compiled steps, and what they learned from a few optima."""
 
+import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -29,10 +30,15 @@ class Repairer(Specification):
     problem : ACOPF
     optima, loads : ndarray
         A few solved rows.
+    softness : ndarray or float, default=0.0
+        How far each limit yields to one unit of its multiplier.
     """
 
-    def __init__(self, problem: ACOPF, optima: np.ndarray, loads: np.ndarray) -> None:
-        self.problem, self.optima, self.totals = problem, optima, loads.sum(1)
+    def __init__(
+        self, problem: ACOPF, optima: np.ndarray, loads: np.ndarray, softness: Any = 0.0
+    ) -> None:
+        self.problem, self.softness = problem, softness
+        self.optima, self.totals = optima, loads.sum(1)
         cost, limits, _ = problem.evaluate(optima, loads)
         self.typical_cost = float(np.abs(cost).mean()) or 1.0
         share = curvature.sides(problem, optima, loads).mean(0)
@@ -42,6 +48,12 @@ class Repairer(Specification):
         # Kept, so that a loaded model needs no solve to find it again.
         self.start = problem.circuit.start
 
+    def aiming_at(self, tightened: ACOPF, softness: Any = 0.0) -> Self:
+        """The same repair for other margins on the same grid."""
+        other = copy.copy(self)
+        other.problem, other.softness = tightened, softness
+        return other
+
     def __call__(
         self,
         x: np.ndarray,
@@ -49,29 +61,23 @@ class Repairer(Specification):
         tolerance: float,
         max_steps: int,
         minimize_cost: bool = True,
-        margins: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The repaired rows, and for each `sqp.UNCHANGED`, `sqp.MOVED` or `sqp.INFEASIBLE`.
-
-        `margins` replace the problem's own.
-        """
+        """The repaired rows, and one of `sqp`'s verdicts for each."""
         circuit, model, spare = self._compiled
-        if margins is not None:
-            model = model._replace(bound=self.problem.formulation.bound - margins)
+        if x.shape != (len(loads), len(model.lower)) or loads.shape[1] != len(circuit.load_slot):
+            raise ValueError(f"Set-points {x.shape} and loads {loads.shape} don't fit this grid.")
         try:
             memory = spare.pop()
         except IndexError:
             memory = (newton.make_work(circuit), *make_scratch(circuit, model))
         x, outcomes = np.array(x, float, order="C"), np.empty(len(x), np.int8)
         settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
-        sqp.repair_rows(
-            circuit, model, *memory, *settings, x, writable(loads), outcomes
-        )
+        sqp.repair_rows(circuit, model, *memory, *settings, x, writable(loads), outcomes)
         spare.append(memory)
         return x, outcomes
 
     def optimize(
-        self, loads: np.ndarray, x: np.ndarray | None = None, margins: np.ndarray | None = None
+        self, loads: np.ndarray, x: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's optimum, and whether it is feasible, in a small part of IPOPT's time.
 
@@ -79,7 +85,7 @@ class Repairer(Specification):
         """
         if x is None:
             x = self.optima[abs(loads.sum(1)[:, None] - self.totals).argmin(1)]
-        x, outcomes = self(x, loads, CONVERGED, STEPS_TO_CONVERGE, margins=margins)
+        x, outcomes = self(x, loads, CONVERGED, STEPS_TO_CONVERGE)
         return x, outcomes != sqp.INFEASIBLE
 
     @cached_property
@@ -94,7 +100,9 @@ class Repairer(Specification):
             *map(writable, (problem.lower, problem.upper, self.optima.mean(0), self.inverse)),
             form.limited.astype(np.int64),
             *map(writable, (form.sign, form.bound - problem.margins)),
- self.familiar.copy(), writable(self.usual_side),
+            self.softness + np.zeros(len(form.bound)),
+            self.familiar.copy(),
+            writable(self.usual_side),
             form.slack_surplus.astype(np.int64),
             form.grid.generators.cost[np.append(form.dispatched, form.grid.slack)],
             problem.tolerance / 2,

@@ -69,6 +69,8 @@ def repair_rows(
         x, loads, points = decisions[row], all_loads[row], s.points
         if steps > 1:
             lin.reset_curvature(m, s, q)
+        for k in range(len(s.allowance)):
+            s.allowance[k] = 0.0
         _copy(m.usual_side, s.price)
         _copy(m.centre, points[BASE])
         for j in range(n):
@@ -89,12 +91,12 @@ def repair_rows(
             lin.differentiate(c, w, m, s, n, rows)
             if steps > 0 and minimize_cost:
                 lin.update_curvature(s, q, rows, bend)
-            lin.extend(s, q, n, rows)
+            lin.extend(m, s, q, n, rows, pace)
             size = lin.activate_likely(m, s, q, rows)
             steps += 1
             cost_before, worst_before, nearest = cost, worst, math.inf
             for _ in range(MAX_CORRECTIONS):
-                size, trial_bend = lin.propose(m, s, q, x, size, rows, pace * minimize_cost)
+                size, trial_bend = lin.propose(m, s, q, x, size, rows, pace, pace * minimize_cost)
                 cost, worst = _visit(c, m, w, s, x, loads, np.bool_(True))
                 if worst >= nearest:
                     _copy(points[NEAREST], x)
@@ -112,7 +114,7 @@ def repair_rows(
                 first, rows = rows, lin.watch(m, s, rows)
                 if rows > first:
                     lin.differentiate(c, w, m, s, first, rows)
-                    lin.extend(s, q, first, rows)
+                    lin.extend(m, s, q, first, rows, pace)
                 elif worst > 0.5 * nearest:
                     break
                 nearest = worst

@@ -22,7 +22,7 @@ UNSUPPORTED = (
 def bundled_net(name: str) -> Any:
     """One of the cases that come with pandapower, such as "case118"."""
     networks = require("pandapower.networks", "power")
-    if not hasattr(networks, name):
+    if not callable(getattr(networks, name, None)):
         raise FileNotFoundError(f"'{name}' is neither a file nor one of pandapower's cases.")
     return getattr(networks, name)()
 

@@ -245,7 +245,7 @@ def _read(case: Any) -> Grid:
         return read_matpower(Path(case))
     from .pandapower_net import bundled_net, read_pandapower
 
-    if isinstance(case, str) and case.startswith("case"):
+    if isinstance(case, str):
         case = bundled_net(case)
     if not hasattr(case, "ext_grid"):
         raise TypeError(
