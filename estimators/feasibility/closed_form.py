@@ -74,6 +74,15 @@ class SimplexLayer(Layer):
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
         return project_onto_simplex(x, self.problem.simplex_total or 1.0)
 
+    def project_near(self, x: Tensor, params: Tensor | None, previous: Tensor) -> Tensor:
+        # Two of Michelot's steps from the previous support, which need no sort.
+        ones, total = x.new_ones((x.shape[1], 1)), self.problem.simplex_total or 1.0
+        for _ in range(2):
+            support = (previous > 0).to(x.dtype)
+            shift = ((x * support) @ ones - total) / (support @ ones).clamp(min=1.0)
+            previous = torch.addmm(x, shift, -ones.T)
+        return previous.relu()
+
 
 class RescalingLayer(Layer):
     exact = True

@@ -15,6 +15,8 @@ from .refinement import Refined, Refinement, can_refine
 from .stochastic import train_for_uncertainty
 
 TUNING_ROWS = 512
+#: A gradient step must save this share of the regret that the estimate's errors cause.
+REGRET_SHARE = 0.006
 
 
 class Direct(Method):
@@ -68,7 +70,14 @@ class Direct(Method):
             if len(sample) < TUNING_ROWS:
                 sample = learner.blend(sample[torch.randint(len(sample), (TUNING_ROWS,))])
             x = learner.project(proxy(sample), sample)
-            refinement.choose_steps(x, sample, geometry.step)
+            truth = torch.tensor(task.y[task.indices[1][:TUNING_ROWS]])
+            estimates = validation[0][:TUNING_ROWS]
+            foresight, hindsight = (
+                task.problem.cost(learner.project(proxy(given), given), truth)
+                for given in (estimates, truth)
+            )
+            floor = REGRET_SHARE * float((foresight - hindsight).nanmean())
+            refinement.choose_steps(x, sample, geometry.step, floor)
             if task.problem.quadratic_cost is None:
                 add_basins(refinement, task, x, sample, geometry.step)
         return Refined(predictor, proxy, refinement)

@@ -85,8 +85,12 @@ class Refinement(nn.Module):
         """One projected gradient step for each size in `steps`."""
         descent = self.descent if ops.is_tensor(x) else self.runner
         context = self.descent.context(params)
-        for step in steps:
-            x = self.project(x - step * descent(ops.concatenate([x, context])), params)
+        for count, step in enumerate(steps, 1):
+            moved = x - step * descent(ops.concatenate([x, context]))
+            if ops.is_tensor(x) and count < len(steps):
+                x = self.layer.project_near(moved, params if self.layer.known else None, x)
+            else:
+                x = self.project(moved, params)
         return x
 
     def project(self, x: ops.Array, params: ops.Array) -> ops.Array:
@@ -96,8 +100,11 @@ class Refinement(nn.Module):
         self.layer.faces.project(x, params)
         return x
 
-    def choose_steps(self, x: Tensor, params: Tensor, natural_step: float) -> None:
-        """Add the step that lowers the mean cost most, for as long as one is worthwhile."""
+    def choose_steps(self, x: Tensor, params: Tensor, natural_step: float, floor: float) -> None:
+        """Add the step that lowers the mean cost most, for as long as one is worthwhile.
+
+        A step that saves less than `floor` is not.
+        """
         cost, sizes = self.layer.problem.cost, natural_step * 2 ** np.arange(-5.0, 6.0, 0.5)
         context = self.descent.context(params)
         while len(self.steps) < MAX_STEPS:
@@ -108,7 +115,7 @@ class Refinement(nn.Module):
                 savings.append(float((before - after).mean().nan_to_num(-np.inf)))
                 if savings[-1] < max(savings) / 2:
                     break
-            if max(savings) <= WORTHWHILE * before.abs().mean():
+            if max(savings) <= max(floor, WORTHWHILE * float(before.abs().mean())):
                 return
             self.steps.append(float(sizes[np.argmax(savings) - 1]))
             x = self.project(x - self.steps[-1] * move, params)
