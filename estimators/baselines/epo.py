@@ -1,35 +1,26 @@
 """End-to-end predict-then-optimize: training the predictor on the cost of its decisions."""
 
-import copy
 import time
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
-import torch
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
 
 from ltof_gym.problems import Problem
 
-from .._training import Learner, seeded
-from ..decider import Decider
-from ..decision_networks import ScaledNetwork
+from .._training import seeded
 from ..deploy.runner import Runner
 from ..feasibility.base import Outcome
-from ..methods.projected import Geometry, ProjectedLearner
 from ..neural import NeuralEstimator
 from ..parameter_model import fit_parameter_model, parameter_network
 from ..regressor import LtOFRegressor
 from ..task import Task
+from .epo_learners import ThroughProxy, train_through_solver
 from .solved import SolvingEstimator
-from .solver_layer import SolverLayer
 from .spo import suits_spo_plus, train_by_spo_plus
-
-#: Rows solved in each epoch, and for validation, where a solve takes milliseconds.
-SLOW_ROWS, SLOW_VALIDATION_ROWS = 256, 128
 
 
 class EPORegressor(SolvingEstimator, NeuralEstimator):
@@ -110,14 +101,14 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
             rate = 1e-3 if self.pretrain else 1e-2
             self.proxy_ = None if self.proxy is None else self._fit_proxy(task)
             if self.proxy_ is not None:
-                learner = _ThroughProxy(task, model, self.proxy_.runner_.module)
+                learner = ThroughProxy(task, model, self.proxy_.runner_.module)
                 task.train(
                     learner, task.split(task.X, task.y), "EPO", steps=600, learning_rate=rate
                 )
             elif self.loss == "spo+" or (self.loss == "auto" and suits_spo_plus(task)):
                 train_by_spo_plus(task, model, rate)
             else:
-                _train_through_solver(task, model, rate)
+                train_through_solver(task, model, rate)
         self.runner_ = Runner(model, task.X.shape[1])
         self.networks_, self.history_ = task.networks, task.history
         self.mean_parameters_, self.problem_ = task.y.mean(0), self.problem
@@ -159,66 +150,3 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         if self.proxy_ is None:
             return super()._decide(rows)
         return self.proxy_._decide(self._estimate(rows))
-
-
-def _train_through_solver(task: Task, model: ScaledNetwork, rate: float) -> None:
-    if task.problem.integrality.any():
-        raise ValueError("loss='regret' needs continuous variables: integers have no gradient.")
-    learner = _ThroughSolver(task, model)
-    training, validation = task.split(task.X, task.y)
-    if task.problem.quadratic_cost is not None and task.problem.is_polyhedral:
-        task.train(learner, (training, validation), "EPO", steps=250, learning_rate=rate)
-        return
-    learner.pool = training
-    rows = [part[:SLOW_ROWS] for part in training], [v[:SLOW_VALIDATION_ROWS] for v in validation]
-    task.train(learner, rows, "EPO", steps=32, batch_size=32, learning_rate=rate / 3)
-
-
-class _ThroughSolver(Learner):
-    """With a `pool`, each batch is replaced by as many random rows of it."""
-
-    def __init__(self, task: Task, model: ScaledNetwork) -> None:
-        super().__init__()
-        self.task, self.model, self.solver = task, model, SolverLayer(task)
-        self.pool: list[Tensor] | None = None
-
-    def forward(self, *batch: Tensor) -> Tensor:
-        features, params = batch
-        if self.pool is not None and self.training:
-            drawn = torch.randint(len(self.pool[0]), (len(features),))
-            features, params = (part[drawn].to(features.device) for part in self.pool)
-        estimate = self.model(features)
-        x, solved = self.solver(estimate)
-        # An estimate with no solution is charged by its distance from the truth.
-        missed = ((estimate - params) / self.model.outputs.scale)[~solved].square().sum()
-        paid = self.task.priced_cost(x, params[solved]).sum() if solved.any() else 0.0
-        return (paid + missed) / len(features)
-
-    def validation_loss(self, *rows: Tensor) -> float:
-        x, solved = self.solver(self.model(rows[0]))
-        decisions = torch.as_tensor(self.task.units.centre).to(x).repeat(len(solved), 1)
-        decisions[solved] = x
-        return float(self.task.priced_cost(decisions, rows[1]).mean())
-
-
-class _ThroughProxy(ProjectedLearner):
-    leak = 0.0
-
-    def __init__(self, task: Task, model: nn.Module, proxy: Decider) -> None:
-        proxy = copy.deepcopy(proxy)
-        super().__init__(task, proxy.layer, model, Geometry(task, proxy.layer))
-        self.proxy, self.estimate = proxy.model, torch.empty(0)
-
-    def forward(self, *batch: Tensor) -> Tensor:
-        return self.loss(self.decide(batch[0]), batch[1])
-
-    def costs(self, features: Tensor, params: Tensor) -> Tensor:
-        return self.task.priced_cost(self.project(self.decide(features), params), params)
-
-    def decide(self, features: Tensor) -> Tensor:
-        self.estimate = self.model(features)
-        return self.proxy.eval()(self.estimate)
-
-    def project(self, x: Tensor, params: Tensor) -> Tensor:
-        """The proxy's projection, which takes the estimate for the true parameters."""
-        return self.layer.project(x, self.estimate.detach())

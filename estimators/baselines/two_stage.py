@@ -27,6 +27,8 @@ class TwoStageRegressor(SolvingEstimator):
     regressor : scikit-learn regressor, optional
         Cloned, and fitted once for each parameter if it takes only one target. By default the
         same tuned network that `LtOFRegressor` uses for `predict_parameters`.
+    network : tuple of int, torch module or callable, optional
+        Replaces that network's layers, as in `LtOFRegressor`.
     device : str, default="cpu"
         Where the default network trains.
     n_jobs : int, optional
@@ -56,12 +58,14 @@ class TwoStageRegressor(SolvingEstimator):
         problem: Problem,
         regressor: Any = None,
         *,
+        network: Any = None,
         device: str = "cpu",
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.problem = problem
         self.regressor = regressor
+        self.network = network
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
@@ -69,11 +73,14 @@ class TwoStageRegressor(SolvingEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the parameters `y` to the features `X`. Without `y`, `predict` only solves."""
         started = time.perf_counter()
+        if self.regressor is not None and self.network is not None:
+            raise ValueError("Give either regressor or network, not both.")
         rows, params = self._fitting_data(X, y)
         self.regressor_: Any = None
         self.runner_: Runner | None = None
         with seeded(self.random_state) as rng:
-            task = Task(self.problem, rows, params, self.known_, rng, device=self.device)
+            task = Task(self.problem, rows, params, self.known_, rng)
+            task.network_recipe, task.device = self.network, self.device
             if not self.known_ and self.regressor is None:
                 self.runner_ = Runner(fit_parameter_model(task), rows.shape[1])
             elif not self.known_:

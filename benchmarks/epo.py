@@ -1,0 +1,92 @@
+"""An epoch of end-to-end training on the portfolio, beside cvxpylayers and qpth.
+
+Only the solver layer differs: the network, its starting weights and the batches are the same.
+
+python -m benchmarks.epo
+"""
+
+import argparse
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from estimators._training import seeded
+from estimators.baselines.epo_learners import ThroughSolver
+from estimators.parameter_model import parameter_network
+from estimators.task import Task
+from ltof_gym.datasets import make_portfolio
+from ltof_gym.metrics import relative_regret
+from ltof_gym.problems import Portfolio
+
+from .measure import report
+
+TRAINING_ROWS = 8_000
+
+
+def cvxpylayers(problem: Portfolio) -> Callable[[Tensor], Tensor]:
+    import cvxpy as cp
+    from cvxpylayers.torch import CvxpyLayer
+
+    x, returns = cp.Variable(problem.n_variables), cp.Parameter(problem.n_variables)
+    risk = problem.risk_aversion * cp.sum_squares(np.linalg.cholesky(problem.covariance).T @ x)
+    model = cp.Problem(cp.Minimize(risk - returns @ x), [cp.sum(x) == 1, x >= 0])
+    layer = CvxpyLayer(model, [returns], [x])
+    return lambda estimate: layer(estimate)[0]
+
+
+def qpth(problem: Portfolio) -> Callable[[Tensor], Tensor]:
+    from qpth.qp import QPFunction
+
+    n, hessian = problem.n_variables, torch.tensor(problem.quadratic_cost.hessian)
+    rules = [torch.tensor(a) for a in (-np.eye(n), np.zeros(n), np.ones((1, n)), np.ones(1))]
+    layer = QPFunction(verbose=-1, eps=1e-6, check_Q_spd=False)
+    return lambda estimate: layer(hessian, -estimate, *rules)
+
+
+def run(name: str, make_layer: Any, epochs: int, seed: int) -> tuple[float, float]:
+    """The fastest epoch's seconds, and the test regret in percent."""
+    problem, X, y = make_portfolio(random_state=seed)
+    with seeded(seed) as rng:
+        task = Task(problem, X[:TRAINING_ROWS], y[:TRAINING_ROWS], False, rng, epochs=epochs)
+        model = parameter_network(task)
+        learner: Any = ThroughSolver(task, model)
+        if make_layer is not None:
+            layer = make_layer(problem)
+            learner.solver = lambda params: (
+                layer(params),
+                torch.ones(len(params), dtype=torch.bool),
+            )
+        rows = task.split(task.X, task.y)[0]
+        task.train(learner, (rows, None), name, steps=1, learning_rate=1e-2)
+    with torch.no_grad():
+        x = problem.solve(model(torch.tensor(X[TRAINING_ROWS:])).numpy()).x
+    seconds = min(epoch["seconds"] for epoch in task.history.epochs)
+    regret = 100 * relative_regret(problem, x, y[TRAINING_ROWS:])
+    print(f"{name:12} {seconds:.2f} s an epoch, regret {regret:.3f}%", flush=True)
+    return seconds, regret
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    with threadpool_limits(1):
+        seconds, regret = run("ours", None, args.epochs, args.seed)
+        for peer in (qpth, cvxpylayers):
+            name = peer.__name__
+            if importlib.util.find_spec(name) is None:
+                print(f"{name} is not installed, so it is not compared.")
+                continue
+            peer_seconds, peer_regret = run(name, peer, args.epochs, args.seed)
+            report(f"{name}'s epoch over ours", peer_seconds / seconds, at_least=5)
+            report(f"our regret over {name}'s", regret / peer_regret, at_most=1.03)
+
+
+if __name__ == "__main__":
+    main()
