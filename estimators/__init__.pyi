@@ -1,6 +1,7 @@
 from .baselines.epo import EPORegressor as EPORegressor
 from .baselines.imitation import ImitationPolicy as ImitationPolicy
 from .baselines.mpc import MPCPolicy as MPCPolicy
+from .baselines.safety_margins import SafetyMarginRegressor as SafetyMarginRegressor
 from .baselines.two_stage import TwoStageRegressor as TwoStageRegressor
 from .comparison import compare as compare
 from .deploy.c_source import export_c as export_c

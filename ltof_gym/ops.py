@@ -115,6 +115,20 @@ def amax(x: Array, axis: int = -1) -> Array:
     return x.amax(axis) if is_tensor(x) else x.max(axis)
 
 
+def water_level(x: Array) -> Array:
+    """The level above which the entries along the last axis sum to 1. Not for symbols.
+
+    It is the largest of ``(sum of the k largest entries - 1) / k`` over ``k``.
+    """
+    if is_tensor(x):
+        overrides = sys.modules["torch"].overrides
+        # Lets a tracer take this as one operation, which needs no sort.
+        if overrides.has_torch_function((x,)):
+            return overrides.handle_torch_function(water_level, (x,), x)
+    descending = x.sort(-1, descending=True)[0] if is_tensor(x) else -np.sort(-x, -1)
+    return amax((descending.cumsum(-1) - 1) / like(np.arange(1.0, x.shape[-1] + 1), x))
+
+
 def matvec(matrix: Any, x: Array) -> Array:
     """``matrix @ row`` for each row of `x`. `matrix` is a dense or SciPy sparse constant."""
     if is_symbolic(x):

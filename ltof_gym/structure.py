@@ -86,12 +86,7 @@ class QuadraticCost(Specification):
 
 
 def project_onto_simplex(x: ops.Array, total: float = 1.0) -> ops.Array:
-    """The nearest point with non-negative entries that sum to `total`, row by row.
-
-    The shift is the largest of ``(sum of the k largest entries - total) / k`` over ``k``.
-    """
+    """The nearest point with non-negative entries that sum to `total`, row by row."""
     # Centring on the largest entry keeps the sum exact for inputs of any size.
     x = x - ops.amax(x)[..., None]
-    descending = x.sort(-1, descending=True)[0] if ops.is_tensor(x) else -np.sort(-x, -1)
-    counts = ops.like(np.arange(1.0, x.shape[-1] + 1), x)
-    return ops.relu(x - ops.amax((descending.cumsum(-1) - total) / counts)[..., None])
+    return ops.relu(x - total * ops.water_level(x / total)[..., None])

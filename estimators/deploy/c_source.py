@@ -39,6 +39,14 @@ GROUPED = {
     for (; i > 0 && y[i - 1] > x[k]; i--) y[i] = y[i - 1];
     y[i] = x[k];
 }}""",
+    "water_level": """y[0] = -INFINITY;
+for (;;) {{
+    double total = -1, count = 0;
+    for (int k = 0; k < {length}; k++)
+        if (x[k] >= y[0]) {{ total += x[k]; count++; }}
+    if (!(total / count > y[0])) break;
+    y[0] = total / count;
+}}""",
     "linear": """int used[{length}], n = 0, j = 0;
 double t[{width}];
 for (int k = 0; k < {length}; k++) {{ used[n] = k; n += x[k] != 0; }}

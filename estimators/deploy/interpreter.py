@@ -19,7 +19,7 @@ _CODES = (*OPERATIONS, "linear32", "dots", "dots32")
 (
     GATHER, WHERE, ABS, SQRT, EXP, LOG, TANH, SIN, COS, ERF, FLOOR, ROUND,
     ADD, SUB, MUL, DIV, POW, MAX, MIN, LT, LE, EQ,
-    SUM, AMAX, CUMSUM, SORT, LINEAR, LINEAR32, DOTS, DOTS32,
+    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, LINEAR32, DOTS, DOTS32,
 ) = range(len(_CODES))  # fmt: skip
 ONE, FOUR, HEADER, FIELDS = map(np.uint64, (1, 4, 5, 8))
 #: A matrix with fewer outputs than this is applied by inner products, not by adding its rows.
@@ -126,15 +126,27 @@ def _sort(m: Numbers, out: Address, x: Address, length: Address) -> None:
         m[out + i] = max(m[out + i], m[out + i - ONE])
 
 
-@_kernel
-def _accumulate(m: Numbers, op: Address, out: Address, x: Address, length: Address) -> None:
-    value = -np.inf if op == AMAX else 0.0
+@njit(fastmath={"nnan", "nsz"}, **_INTERNAL)
+def _largest(m: Numbers, x: Address, length: Address) -> float:
+    value = m[x]
     for k in range(length):
-        value = max(value, m[x + k]) if op == AMAX else value + m[x + k]
-        if op == CUMSUM:
-            m[out + k] = value
-    if op != CUMSUM:
-        m[out] = value
+        value = m[x + k] if m[x + k] > value else value
+    return value
+
+
+@_reordering
+def _water_level(m: Numbers, x: Address, length: Address) -> float:
+    # Newton's method from below, which ends exactly after a few passes (Michelot, 1986).
+    level = _largest(m, x, length) - 1
+    while True:
+        total, count = -1.0, 0.0
+        for k in range(length):
+            above = m[x + k] >= level
+            total += m[x + k] if above else 0.0
+            count += 1.0 if above else 0.0
+        if not total / count > level:
+            return level
+        level = total / count
 
 
 @njit(inline="always")
@@ -216,8 +228,15 @@ def _execute(code: Numbers, m: Numbers) -> None:
             for _ in range(groups):
                 if op == SORT:
                     _sort(m, out, a, length)
-                elif op < SORT:
-                    _accumulate(m, op, out, a, length)
+                elif op == AMAX:
+                    m[out] = _largest(m, a, length)
+                elif op == WATER_LEVEL:
+                    m[out] = _water_level(m, a, length)
+                elif op == SUM or op == CUMSUM:  # noqa: SIM109
+                    total = 0.0
+                    for k in range(length):
+                        total += m[a + k]
+                        m[out + (k if op == CUMSUM else uint64(0))] = total
                 else:
                     for i in range(n):
                         m[out + i] = m[b + i]

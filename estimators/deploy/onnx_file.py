@@ -10,7 +10,7 @@ from ltof_gym._extras import require
 
 from ._files import write_atomically
 from .exportable import column_names, exact_program
-from .program import Instruction, Program, UntraceableError, narrowest
+from .program import GROUPED, Instruction, Program, UntraceableError, narrowest
 
 OPSET, IR_VERSION = 18, 8
 COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}
@@ -114,7 +114,7 @@ class _Graph:
                 "The network can't be exported: onnxruntime has no float64 erf, which "
                 "GELU needs. Use GELU(approximate='tanh')."
             )
-        if name in ("sum", "amax", "cumsum", "sort", "linear"):
+        if name in GROUPED:
             return self.grouped(step)
         operands = [self.read(operand) for operand in step.operands]
         if name in COMPARISONS:
@@ -133,6 +133,10 @@ class _Graph:
             x = self.node("MatMul", x, matrix)
         elif name == "sort":
             x = self.node("TopK", x, [step.group], outputs=2, largest=0)
+        elif name == "water_level":
+            sums = self.node("CumSum", self.node("TopK", x, [step.group], outputs=2), 1)
+            levels = self.node("Div", self.node("Sub", sums, 1.0), np.arange(1.0, step.group + 1))
+            x = self.node("ReduceMax", levels, [1])
         elif name == "cumsum":
             x = self.node("CumSum", x, 1)
         else:

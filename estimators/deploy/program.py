@@ -11,7 +11,7 @@ import numpy as np
 UNARY = ("abs", "sqrt", "exp", "log", "tanh", "sin", "cos", "erf", "floor", "round")
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq")
 #: These split their operand into groups of `Instruction.group` consecutive numbers.
-GROUPED = ("sum", "amax", "cumsum", "sort", "linear")
+GROUPED = ("sum", "amax", "cumsum", "sort", "water_level", "linear")
 OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED)
 
 
@@ -25,7 +25,7 @@ class Instruction:
 
     "constant" holds its numbers in `values`. "linear" maps each group through the matrix
     `values`, of shape (group, outputs), and adds its second operand. Comparisons give 0 or 1, and
-    "sort" ascends.
+    "sort" ascends. "water_level" is the one in `ltof_gym.ops`.
     """
 
     operation: str

@@ -16,6 +16,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ltof_gym import ops
+
 from .program import BINARY, UNARY, Program, UntraceableError
 from .rewrites import REWRITES, one_hot
 
@@ -59,6 +61,8 @@ class _NoEscape(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in ("numpy", "tolist", "__array__") and self.tracer.varies(args[0]):
             raise UntraceableError(f"it leaves torch through Tensor.{name}")
+        if func is ops.water_level and self.tracer.varies(args[0]) and args[0].shape[-1] > 1:
+            return self.tracer.along(name, args[0].new_zeros(args[0].shape[:-1]), args[0], -1)
         return (one_hot if name == "one_hot" else func)(*args, **(kwargs or {}))
 
 
@@ -201,6 +205,10 @@ class _Tracer(TorchDispatchMode):
                 if self.varies(left):
                     return (left[:, None] * right.T).sum(-1) + bias
                 return (right.T @ left.T).T + bias
+        if (right != 0).sum(0).max() <= 1:
+            # A matrix that only selects and scales, such as a diagonal one.
+            with self:
+                return left[:, right.abs().argmax(0)] * right.sum(0) + bias
         addresses = self.program.append(
             "linear",
             result.numel(),

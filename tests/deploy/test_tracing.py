@@ -57,6 +57,8 @@ FORMULAS = {
     "reductions": lambda x: x.amin(1) + x.mean(1) + x.max(1).values + x.norm(dim=1) + x.var(1),
     "middle axis": lambda x: x.view(-1, 3, 2).cumsum(1).sort(1).values.sum(2),
     "simplex": project_onto_simplex,
+    "simplices": lambda x: project_onto_simplex(x.view(-1, 2, 3), 2.5),
+    "diagonal": lambda x: x @ torch.diag(MATRIX[0, :WIDTH]).flip(0),
     "long sort": lambda x: (x.repeat(1, 20) * torch.arange(120)).sort(1).values,
     "lookup": lambda x: LEVELS[torch.arange(2), x.view(-1, 2, 3).argmax(-1)],
     "gather": lambda x: (
