@@ -113,8 +113,9 @@ class DPCPolicy(LearnedPolicy):
         rows, parts = self._begin_fit(X)
         with seeded(self.random_state) as rng:
             task = Task(
-                self.system, self.horizon, rows, y, rng, History(), self.device, self.rounding,
-                self.hidden, self.epochs, self.batch_size, self.learning_rate, self.rollout_steps,
+                self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
+                self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
+                self.rollout_steps,
             )  # fmt: skip
             self._deploy(RECIPES[self.recipe](task, parts))
         self.history_, self.fit_seconds_ = task.history, time.perf_counter() - started

@@ -93,8 +93,8 @@ class ImitationPolicy(LearnedPolicy):
         rows, parts = self._begin_fit(X)
         with seeded(self.random_state) as rng:
             task = Task(
-                self.system, self.horizon, rows, y, rng, History(), self.device, self.rounding,
-                self.hidden, self.epochs, self.batch_size, self.learning_rate,
+                self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
+                self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
             )  # fmt: skip
             if parts is None:
                 parts = nn.ModuleDict({"policy": untrained_policy(task, task.scenarios())[0]})

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from estimators.rounding import RoundingLayer, straight_through
 from ltof_gym.systems import ControlSystem
 
-BOX_SWEEPS = 2
+#: Sweeps go on until the error has shrunk to this share, which is left to the network.
+BOX_TOLERANCE, MAX_SWEEPS = 0.15, 3
 
 
 class ActionHead(nn.Module):
@@ -54,6 +55,9 @@ class ActionHead(nn.Module):
         stiffness = np.sqrt(max(extremes[0], 0.01) * extremes[1])
         reflection = 2 * stiffness * np.linalg.inv(H + stiffness * identity) - identity
 
+        rate = np.linalg.norm(reflection, 2)
+        self.sweeps = sum(bool(rate**k > BOX_TOLERANCE) for k in range(1, MAX_SWEEPS + 1))
+
         gaps = np.diff(actions.table)
         coarseness = gaps.max(1) / (unit * np.sqrt(np.diag(inverse)))[n:]
         self.order = np.argsort(-coarseness, kind="stable").tolist()
@@ -79,7 +83,7 @@ class ActionHead(nn.Module):
 
     def forward(self, wish: Tensor, memory: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
         """The admissible action, and the relaxed one from which it was rounded."""
-        lower, upper = self.actions.bounds(memory)
+        lower, upper = self.actions.bounds(memory if self.actions.has_ramps else memory.detach())
         pressed = self._press(wish, lower, upper)
         relaxed = pressed.clamp(lower, upper)
         if self.rounding is None:
@@ -97,9 +101,10 @@ class ActionHead(nn.Module):
         if not n:
             return delta, relaxed
         u = torch.addmm(u, (delta - relaxed[:, n:]).detach(), self.amends[:, :n])
-        if len(self.limits):
+        if self.actions.has_ramps:
             return self.actions.limit(torch.cat([u, delta], 1), memory), relaxed
-        return torch.cat([u.clamp(lower[..., :n], upper[..., :n]), delta], 1), relaxed
+        u = self.actions.inputs.retract(u.clamp(lower[..., :n], upper[..., :n]))
+        return torch.cat([u, delta], 1), relaxed
 
     def _press(self, wish: Tensor, lower: Tensor, upper: Tensor) -> Tensor:
         """A point that clips to about the relaxed optimum, by Peaceman-Rachford splitting."""
@@ -107,7 +112,7 @@ class ActionHead(nn.Module):
             excess = torch.addmm(self.limits, wish, self.faces, beta=-1).relu()
             wish = torch.addmm(wish, excess, self.retreat, alpha=-1)
         pressed = wish
-        for _ in range(BOX_SWEEPS if wish.shape[1] > 1 else 0):
+        for _ in range(self.sweeps):
             mirrored = torch.add(pressed + wish, pressed.clamp(lower, upper), alpha=-2)
             pressed = torch.addmm(wish, mirrored, self.reflection, alpha=-1)
         return pressed

@@ -46,8 +46,9 @@ class LearnedPolicy(BaseEstimator):
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:
         """A fast, thread-safe function from one 1-D observation to one action, as `predict`."""
         check_is_fitted(self)
-        step = self.runner_.step()
-        return step if self.repair_ is None else _RepairedStep(self.runner_, self.repair_)
+        if self.repair_ is None:
+            return self.runner_.step()
+        return _SafeStep(self.runner_, self.repair_, self.system_.n_actions).step
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative mean cost of a step in closed loop from each row, violations priced."""
@@ -61,19 +62,19 @@ class LearnedPolicy(BaseEstimator):
     def _repaired(self, rows: np.ndarray) -> np.ndarray:
         assert self.repair_ is not None
         results, n = self.runner_(rows), self.system_.n_actions
-        for index in np.flatnonzero(results[:, -1] < 0):
-            result = results[index]
-            result[:n] = self.repair_(rows[index], result[:n], result[n:-1])
+        unsafe = results[:, -1] < 0
+        if unsafe.any():
+            results[unsafe, :n] = _mend(self.repair_, rows[unsafe], results[unsafe])
         return results[:, :n]
 
     def _exact_module(self) -> nn.Module:
         check_is_fitted(self)
-        if self.repair_ is not None:
+        if isinstance(self.repair_, Repair):
             raise ValueError(
                 "The safety step can't be exported: on a nonlinear or large plant it calls a "
                 "solver. Fit with safety=False to export the policy without it."
             )
-        return self.runner_.module
+        return (self.repair_ or self.runner_).module
 
     def _begin_fit(self, X: Any) -> tuple[np.ndarray, nn.ModuleDict | None]:
         """The checked rows, and a copy of the networks to continue from under `warm_start`."""
@@ -123,28 +124,41 @@ class LearnedPolicy(BaseEstimator):
         """Keep the trained networks, and build what `predict` runs."""
         system, policy = self.system, copy.deepcopy(parts["policy"])
         self.n_parameters_ = sum(parameter.numel() for parameter in policy.parameters())
-        module, room, repair = policy, Room(system, self.horizon), None
+        module, room = policy, Room(system, self.horizon)
+        repair: Runner | Repair | None = None
         if self.safety and room.offsets.numel():
             curvature = np.diag(system.scales.action**-2.0)
             if isinstance(policy, PolicyNetwork):
                 curvature = policy.head.curvature.numpy()
-            module = tabulate(policy, room, curvature)  # type: ignore[assignment]
-            if module is None:
-                module, repair = Flagged(policy, room), Repair(room, curvature)
+            # The safety step is seldom needed, so it runs only on the rows that are flagged.
+            module, table = Flagged(policy, room), tabulate(policy, room, curvature)
+            repair = Repair(room, curvature) if table is None else Runner(table, room.layout.size)
         self.networks_, self.structure_ = parts, self._structure()
         self.system_, self.horizon_ = system, self.horizon
         self.runner_, self.repair_ = Runner(module, room.layout.size), repair
 
 
-class _RepairedStep:
-    """A compiled step that calls the solver only where the policy's action is unsafe."""
+class _SafeStep:
+    """A compiled step that goes on to the safety step only where the action is unsafe."""
 
-    def __init__(self, runner: Runner, repair: Repair) -> None:
-        self.step, self.repair = runner.step(), repair
-        self.n_inputs, self.n_actions = runner.n_inputs, repair.room.system.n_actions
+    def __init__(self, runner: Runner, repair: Runner | Repair, n_actions: int) -> None:
+        self.flagged, self.repair = runner.step(), repair
+        self.n_inputs, self.action = runner.n_inputs, slice(n_actions)
+        if isinstance(repair, Runner):
+            repair.step()  # Traced now, rather than in the first emergency.
 
-    def __call__(self, row: Any) -> np.ndarray:
-        result, n = self.step(row), self.n_actions
-        if result[-1] < 0:
-            return self.repair(np.asarray(row, np.float64), result[:n], result[n:-1])
-        return result[:n]
+    def step(self, row: Any) -> np.ndarray:
+        """The action for one 1-D observation."""
+        result = self.flagged(row)
+        if result.item(-1) < 0:
+            return _mend(self.repair, np.asarray(row, np.float64)[None], result[None])[0]
+        return result[self.action]
+
+
+def _mend(repair: Runner | Repair, rows: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+    """The safety step's actions for these observations, given their rows from `Flagged`."""
+    if isinstance(repair, Runner):
+        return repair(rows)
+    n = repair.room.system.n_actions
+    pairs = zip(rows, flagged, strict=True)
+    return np.array([repair(row, result[:n], result[n:-1]) for row, result in pairs])

@@ -4,20 +4,16 @@ import torch
 from torch import Tensor
 
 from estimators._training import Learner, Schedule
-from ltof_gym.systems import ControlSystem
 
-from .network import PolicyNetwork
-from .rollout import Rollout, closed_loop_cost, roll_out
+from .rollout import ClosedLoop, Rollout
 from .scenarios import Scenarios
 from .soap import Soap
 from .value import TerminalValue
 
-#: Violations are felt from this share of a state's scale inside its bound.
-MARGIN = 0.02
 #: A loop this many scales from the steady state counts less, and at twice that it starts anew.
 FAR = 8.0
 VALIDATION_STEPS = 120
-K = dict(cv=1.0, price=1.0, critic=1.0)
+K = dict(cv=1.0, critic=1.0, steep=3, first=0.1)
 
 
 class RolloutLearner(Learner):
@@ -27,28 +23,23 @@ class RolloutLearner(Learner):
     A loop whose scenario ends goes on with a row from the next batch.
     """
 
-    prices: Tensor
-    margin: Tensor
     rows: Tensor
     steps: Tensor
     state: Tensor
 
     def __init__(
         self,
-        system: ControlSystem,
-        network: PolicyNetwork,
+        loop: ClosedLoop,
         value: TerminalValue,
         scenarios: Scenarios,
         n_steps: int,
         batch_size: int,
     ) -> None:
         super().__init__()
-        self.system, self.network, self.value, self.scenarios = system, network, value, scenarios
+        self.loop, self.value, self.scenarios = loop, value, scenarios
         self.n_steps = n_steps
         rows = scenarios.draw(batch_size)
         for name, tensor in {
-            "prices": torch.tensor(network.units.violation_prices),
-            "margin": MARGIN * torch.tensor(system.scales.state),
             "rows": rows,
             "steps": torch.randint(scenarios.n_steps - n_steps + 1, (batch_size,)),
             "state": scenarios.starts[rows],
@@ -60,25 +51,18 @@ class RolloutLearner(Learner):
         return Soap(self.trained_parameters())
 
     def forward(self, *batch: Tensor) -> Tensor:
-        network = self.network
+        network = self.loop.network
         run, previews = self._continue(batch[0])
-        costs = (
-            run.costs(self.system, K["price"] * self.prices, self.margin).sum(0)
-            / network.units.cost
-        )
         with torch.no_grad():
             distance = network.states(torch.stack(run.states)).abs().amax((0, 2))
             weight = (FAR / distance).clamp(max=1) ** 4 / (len(distance) * self.n_steps)
+            steep = self.value(network, run.states[0], previews[0]).norm(dim=1)
+            weight = weight * (K["steep"] * steep.median() / steep).clamp(max=1)
+            weight = torch.where(self.steps == self.n_steps, K["first"] * weight, weight)
             terminal = self.value(network, self.state, previews[-1]) / network.states.scale
             # The gradient at a rounded action mostly says "undo the rounding". Without that known
             # part it is the gradient at the relaxed action, which is where the policy decides.
-            undo = (
-                2
-                * K["cv"]
-                * (run.actions - run.relaxed)
-                @ network.head.curvature
-                / network.units.cost
-            )
+            undo = 2 * K["cv"] * (run.actions - run.relaxed) @ self.value.curvature
         guide = (terminal * run.states[-1]).sum(1) - (undo * run.actions).sum((0, 2))
         steer = weight @ guide + K["critic"] * self._value_loss()
 
@@ -87,24 +71,21 @@ class RolloutLearner(Learner):
         for state in run.states[taught]:
             state.retain_grad()
         self.lesson = run.states[taught], previews[taught], weight
-        return weight @ costs + (steer - steer.detach())
+        return weight @ run.costs.sum(0) + (steer - steer.detach())
 
     def validation_loss(self, *rows: Tensor) -> float:
-        cost = closed_loop_cost(
-            self.system, self.network, self.scenarios, rows[0], VALIDATION_STEPS
-        )
-        return cost / self.network.units.cost
+        return self.loop.mean_cost(self.scenarios, rows[0], VALIDATION_STEPS)
 
     def _continue(self, fresh: Tensor) -> tuple[Rollout, Tensor]:
         """The next stretch of each loop, and its previews."""
         scenarios, n_steps = self.scenarios, self.n_steps
-        lost = self.network.states(self.state).abs().amax(1) > 2 * FAR
+        lost = self.loop.network.states(self.state).abs().amax(1) > 2 * FAR
         ended = lost | (self.steps + n_steps > scenarios.n_steps)
         rows, steps = torch.where(ended, fresh, self.rows), torch.where(ended, 0, self.steps)
         state = torch.where(ended[:, None], scenarios.starts[fresh], self.state)
         for _ in range(2):
             signals, previews = scenarios.stretch(rows, steps, n_steps)
-            run = roll_out(self.system, self.network, state.requires_grad_(), signals, previews)
+            run = self.loop(state.requires_grad_(), signals, previews)
             finite = run.states[-1].isfinite().all(1)
             if finite.all():
                 break
@@ -121,8 +102,10 @@ class RolloutLearner(Learner):
             return 0.0
         states, previews, weight = self.lesson
         found = torch.stack([state.grad for state in states])  # type: ignore[misc]
-        gradient = found * self.network.states.scale / weight[:, None]
+        gradient = found * self.loop.network.states.scale / weight[:, None]
         if not gradient.isfinite().all():
             return 0.0
-        errors = self.value.errors(self.network, torch.stack(states).detach(), previews, gradient)
+        errors = self.value.errors(
+            self.loop.network, torch.stack(states).detach(), previews, gradient
+        )
         return errors.mean(0).to(weight) @ weight

@@ -1,5 +1,7 @@
 """The default way to train a policy."""
 
+import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +16,16 @@ from ltof_gym.systems import ControlSystem
 from .learner import RolloutLearner
 from .network import PolicyNetwork
 from .regulator import QuadraticModel, Regulator
-from .rollout import closed_loop_cost
+from .rollout import ClosedLoop
 from .scenarios import Scenarios
 from .units import Units
 from .value import TerminalValue
 
 EPOCHS, UPDATES_PER_EPOCH = 6, 50
-HIDDEN, BATCH_SIZE, LEARNING_RATE, ROLLOUT_STEPS = (64, 48), 256, 5e-3, 16
+HIDDEN, BATCH_SIZE, LEARNING_RATE, ROLLOUT_STEPS = (64, 48), 256, 2e-2, 16
 #: The extra weights that are tried on the regulator, as shares of a full-scale stage cost.
-EXTRA_WEIGHTS = (1e-3, 1e-2, 1e-1, 1.0, 10.0)
+EXTRA_WEIGHTS = (0.03, 1.0)
+PLAIN, ECONOMIC = (0.0, 1e-6, 0.0), (0.1, 0.1, 0.0)
 TRIAL_ROWS, TRIAL_STEPS = 128, 32
 
 
@@ -37,6 +40,7 @@ class Task:
     rng: np.random.Generator
     history: History
     device: str
+    safety: bool
     rounding: str | Rounding
     hidden: tuple[int, ...] | None
     epochs: int | None
@@ -58,9 +62,8 @@ def train_policy(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
         network, regulator = untrained_policy(task, scenarios)
         parts = nn.ModuleDict({"policy": network, "value": TerminalValue(network, regulator)})
     modules: Any = parts
-    learner = RolloutLearner(
-        task.system, modules["policy"], modules["value"], scenarios, n_steps, batch_size
-    )
+    loop = ClosedLoop(task.system, modules["policy"], task.safety)
+    learner = RolloutLearner(loop, modules["value"], scenarios, n_steps, batch_size)
     updates = UPDATES_PER_EPOCH
     if task.epochs is not None:
         one_pass = len(scenarios.training_rows) * scenarios.n_steps / (batch_size * n_steps)
@@ -82,22 +85,22 @@ def untrained_policy(task: Task, scenarios: Scenarios) -> tuple[PolicyNetwork, R
     def cost(weights: list[float]) -> float:
         trial = PolicyNetwork(system, horizon, units, model.solve(*weights), [1], NearestRounding())
         rows = scenarios.training_rows[:TRIAL_ROWS]
-        return closed_loop_cost(system, trial.eval(), scenarios, rows, TRIAL_STEPS)
+        return ClosedLoop(system, trial, task.safety).eval().mean_cost(scenarios, rows, TRIAL_STEPS)
 
-    weights = [0.0, 1e-6, 0.0]
-    if not model.tracks:
-        weights = [0.1, 0.1, 0.0]
-    best = cost(weights)
-    for index in range(3 if system.n_memory else 2):
-        for extra in EXTRA_WEIGHTS:
-            tried = [*weights[:index], extra, *weights[index + 1 :]]
-            if (found := cost(tried)) < best - GAIN * abs(best):
-                best, weights = found, tried
+    weights = list(PLAIN if model.tracks else ECONOMIC)
+    # A short trial can't judge an economic plant, whose cheapest start is to run its stores down.
+    free = ([0, 1] if model.tracks else []) + ([2] if system.actions.has_ramps else [])
+    best = cost(weights) if free else 0.0
+    for index, extra in itertools.product(free, EXTRA_WEIGHTS):
+        tried = [*weights[:index], extra, *weights[index + 1 :]]
+        if (found := cost(tried)) < best - GAIN * abs(best):
+            best, weights = found, tried
     regulator, rounding = model.solve(*weights), as_rounding(task.rounding)
+    plain = dataclasses.replace(regulator, curvature=model.solve(*PLAIN).curvature)
     hidden = task.hidden or HIDDEN
     LOG[:] = weights
-    return PolicyNetwork(system, horizon, units, regulator, hidden, rounding), regulator
+    return PolicyNetwork(system, horizon, units, regulator, hidden, rounding), plain
 
 
-GAIN = 0.1
+GAIN = 0.25
 LOG: list[float] = []

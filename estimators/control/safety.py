@@ -13,8 +13,8 @@ from .elimination import eliminate
 
 #: A replacement keeps this share of a state's scale from the bound, against rounding error.
 SPARE = 1e-9
-#: The most inequalities times integer combinations that are checked in every step.
-MAX_TABLE = 8_000
+#: The most inequalities times integer combinations that are tabulated.
+MAX_TABLE = 20_000
 #: Observations are capped here, so that the next state can't overflow.
 HUGE = 1e100
 
@@ -32,6 +32,7 @@ class Room(nn.Module):
         scale = np.tile(system.scales.state, 2)[:, None]
         offsets = np.concatenate([-system.lower.offset, system.upper.offset])
         bounded = np.isfinite(offsets)
+        self.varies = bool(system.lower.varies.any() or system.upper.varies.any())
         identity = np.eye(system.n_states)
         for name, values in {
             "sides": np.vstack([identity, -identity]),
@@ -42,16 +43,21 @@ class Room(nn.Module):
 
     def forward(self, rows: Tensor, action: Tensor) -> Tensor:
         x, preview, _ = self.layout.split(rows)
-        after = self.system.step(x.clamp(-HUGE, HUGE), action, preview[:, 0].clamp(-HUGE, HUGE))
-        room = after @ self.sides + self.offsets
-        if self.system.lower.varies.any() or self.system.upper.varies.any():
-            following = preview[:, min(1, self.layout.horizon - 1)].clamp(-HUGE, HUGE)
-            room = room + following @ self.from_signals
-        return room
+        return self.after(x.clamp(-HUGE, HUGE), action, preview[:, :2].clamp(-HUGE, HUGE))
+
+    def after(self, x: Tensor, action: Tensor, preview: Tensor) -> Tensor:
+        """The room that the preview promises after `action`."""
+        following = preview[:, min(1, self.layout.horizon - 1)]
+        return self.at(self.system.step(x, action, preview[:, 0]), following)
+
+    def at(self, x: Tensor, signals: Tensor) -> Tensor:
+        """The room of the state `x` under one step's signals."""
+        room = x @ self.sides + self.offsets
+        return room + signals @ self.from_signals if self.varies else room
 
 
 class Flagged(nn.Module):
-    """A policy's action, the room that it leaves to each state bound, and the least of those."""
+    """A policy's action, the room that it leaves to each state bound, and the total lack."""
 
     def __init__(self, policy: nn.Module, room: Room) -> None:
         super().__init__()
@@ -60,7 +66,7 @@ class Flagged(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         action = self.policy(rows)
         room = self.room(rows, action)
-        return torch.cat([action, room, room.amin(1, keepdim=True)], 1)
+        return torch.cat([action, room, room.clamp(max=0).sum(1, keepdim=True)], 1)
 
 
 class Tabulated(nn.Module):
@@ -131,6 +137,13 @@ class Tabulated(nn.Module):
         return torch.cat(moves, 1)
 
 
+def retreats(matrix: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """For each row ``m``, the change ``e`` with ``m e = 1`` and the least ``e' curvature e``."""
+    ways = matrix @ np.linalg.inv(curvature)
+    lengths = (ways * matrix).sum(1, keepdims=True)
+    return ways / np.where(lengths > 1e-20 * lengths.max(initial=0), lengths, np.inf)
+
+
 def tabulate(policy: nn.Module, room: Room, curvature: np.ndarray) -> Tabulated | None:
     """`policy` with a tabulated safety step, or None if the plant is nonlinear or too large."""
     system = room.system
@@ -153,9 +166,6 @@ def tabulate(policy: nn.Module, room: Room, curvature: np.ndarray) -> Tabulated 
     combinations = np.array(list(itertools.product(*actions.levels)))
     weighted = combinations @ np.linalg.inv(np.linalg.inv(curvature)[n:, n:])
 
-    # The cheapest way back to each bound, taken alone.
-    ways = matrix @ np.linalg.inv(curvature[:n, :n] * np.outer(scale[:n], scale[:n]))
-    lengths = (ways * matrix).sum(1, keepdims=True)
     tables = {
         "matrix": matrix.T,
         "limit_scale": limit_scale,
@@ -165,7 +175,7 @@ def tabulate(policy: nn.Module, room: Room, curvature: np.ndarray) -> Tabulated 
         "checks": checks.T,
         "thresholds": combinations @ effect @ checks.T - 1e-4 * SPARE,
         "distance": np.vstack([2 * weighted.T, -(weighted * combinations).sum(1)]),
-        "retreat": ways / np.where(lengths > 1e-24, lengths, np.inf),
+        "retreat": retreats(matrix, curvature[:n, :n] * np.outer(scale[:n], scale[:n])),
     }
     for index, step in enumerate(eliminated[1]):
         rising = step @ matrix[:, index] > 0

@@ -21,12 +21,17 @@ class TerminalValue(nn.Module):
     """
 
     regulated: Tensor
+    curvature: Tensor
     size: Tensor
 
     def __init__(self, network: PolicyNetwork, regulator: Regulator) -> None:
         super().__init__()
         n_states = len(network.feedback)
         self.register_buffer("regulated", torch.tensor(regulator.costate, dtype=torch.float32))
+        scale = network.units.action_scale
+        self.register_buffer(
+            "curvature", torch.tensor(regulator.curvature / scale / scale[:, None])
+        )
         self.register_buffer("size", torch.zeros(n_states))
         self.correction = MLP(network.first.in_features, n_states, HIDDEN)
         for parameter in self.correction.head.parameters():
