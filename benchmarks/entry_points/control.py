@@ -1,0 +1,97 @@
+"""The control entry points, on plants of each kind and size."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from benchmarks.control_envs import stepper
+from benchmarks.random_plants import random_plant
+from estimators import DPCPolicy, MPCPolicy
+from examples.heat_pump import HeatPump
+from examples.tariff_building import heating_season, tariff_building
+from ltof_gym import simulate
+from ltof_gym.datasets import make_scenarios
+from ltof_gym.envs import ControlEnv
+from ltof_gym.scorers import make_suboptimality_scorer
+from ltof_gym.systems import ControlSystem, building
+
+from .harness import SEED, Case
+
+#: Every size gets the same short training, so that fit times compare.
+EPOCHS = 2
+PEER = "relax-and-round MPC"
+
+
+def measure(
+    case: Case,
+    system: ControlSystem,
+    horizon: int,
+    n_rows: int,
+    series: Any = None,
+    solves: int = 50,
+) -> None:
+    """Time each entry point. MPC is the peer, on `solves` rows or steps."""
+    options = {"disturbances": series, "n_samples": n_rows, "random_state": SEED}
+    X, y = case.record("make_scenarios", lambda: make_scenarios(system, horizon, **options))
+    policy = DPCPolicy(system, horizon, epochs=EPOCHS, random_state=SEED)
+    case.record(f"fit, {EPOCHS} epochs", lambda: policy.fit(X, y), once=True)
+    step = case.record("compile", policy.compile, once=True)
+    mpc = case.record("MPCPolicy.fit", MPCPolicy(system, horizon, relax=True).fit, once=True)
+
+    cold = case.record("MPCPolicy.solve, relaxed", lambda: mpc.solve(X[:solves]), rows=solves)
+    case.record("predict", lambda: policy.predict(X), rows=len(X), peer=(PEER, cold.seconds.mean()))
+    loads = y[0].reshape(-1, system.n_signals)
+    run = partial(simulate, system, disturbances=loads, initial_states=X[0, : system.n_states])
+    warm = run(mpc, n_steps=solves).step_seconds
+    case.record("compiled step", lambda: step(X[0]), peer=(f"warm {PEER}", warm))
+    case.record(
+        "simulate, a step",
+        lambda: run(policy, n_steps=solves),
+        rows=solves,
+        peer=(PEER, lambda: run(mpc, n_steps=solves)),
+    )
+    scored = len(X) // 10
+    case.record("score, a row", lambda: policy.score(X[:scored], y[:scored]), rows=scored)
+    scorer = make_suboptimality_scorer(system, relax=True, max_scenarios=1)
+    short = y[:, : (horizon + solves) * system.n_signals]
+    case.record("scorer, first call", lambda: scorer(policy, X, short), once=True)
+    case.record("scorer, cached", lambda: scorer(policy, X, short))
+    pendulum = ("Pendulum-v1", stepper(gymnasium.make("Pendulum-v1")))
+    case.record("ControlEnv.step", stepper(ControlEnv(system, horizon, series)), peer=pendulum)
+    case.record_storage(policy)
+
+
+def building_task() -> None:
+    for size, horizon, n_rows, solves in [
+        ("horizon 5, 200 rows", 5, 200, 50),
+        ("horizon 28, 4,000 rows", 28, 4_000, 50),
+        ("horizon 28, 40,000 rows", 28, 40_000, 50),
+        ("horizon 280, 4,000 rows", 280, 4_000, 10),
+    ]:
+        measure(Case("building", size), building(), horizon, n_rows, solves=solves)
+
+
+def random_plants_task() -> None:
+    for n_states in (2, 10, 100):
+        plant = random_plant(SEED, n_states=n_states, n_inputs=2, n_integers=3)
+        measure(Case("random plant", f"{n_states} states"), plant.system, 15, 2_000, plant.train)
+
+
+def tariff_task() -> None:
+    series = np.asarray(heating_season())
+    measure(Case("tariff", "horizon 20"), tariff_building(), 20, 2_000, series, solves=20)
+
+
+def heat_pump_task() -> None:
+    measure(Case("heat pump", "horizon 12"), HeatPump(), 12, 2_000, solves=20)
+
+
+TASKS: dict[str, Callable[[], None]] = {
+    "building": building_task,
+    "random-plants": random_plants_task,
+    "tariff": tariff_task,
+    "heat-pump": heat_pump_task,
+}
