@@ -14,8 +14,11 @@ def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     return validate_data(estimator, X, dtype=np.float64)
 
 
-def prediction_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
-    """`X` as finite float64 rows, with a DataFrame's columns in the order seen in `fit`."""
+def prediction_rows(estimator: BaseEstimator, X: Any, *, chunked: bool = False) -> np.ndarray:
+    """`X` as finite float64 rows, with a DataFrame's columns in the order seen in `fit`.
+
+    A caller that converts one chunk at a time says `chunked`, and may get another numeric dtype.
+    """
     fitted = vars(estimator)
     names = fitted.get("feature_names_in_")
     # scikit-learn's checks cost several times a whole prediction, so clean input skips them.
@@ -30,4 +33,5 @@ def prediction_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     ):
         return X
     check_is_fitted(estimator)
-    return validate_data(estimator, in_column_order(X, names), dtype=np.float64, reset=False)
+    dtype = (np.float64, np.float32, np.int64, np.int32) if chunked else np.float64
+    return validate_data(estimator, in_column_order(X, names), dtype=dtype, reset=False)

@@ -62,11 +62,6 @@ class Program:
                 fixed[step.addresses], memory[step.addresses] = True, step.values
         return fixed, memory
 
-    @property
-    def n_weights(self) -> int:
-        """How many matrix entries one row is multiplied by."""
-        return sum(step.values.size for step in self.instructions if step.operation == "linear")
-
     def append(
         self,
         operation: str,

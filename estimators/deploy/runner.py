@@ -15,8 +15,6 @@ from .program import Program, UntraceableError
 from .tracing import trace
 
 CHUNK_ROWS = 1024
-#: Past this, weights no longer stay in the processor's cache, and batches run faster in torch.
-MAX_CACHED_WEIGHTS = 300_000
 _FLOAT = np.dtype(np.float64)
 
 
@@ -38,15 +36,15 @@ class Runner(Specification):
             return None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        """The module's output for finite float64 rows."""
+        """The module's output for finite rows of numbers."""
         if rows.shape[1:] != (self.n_inputs,):
             raise ValueError(f"Rows must have {self.n_inputs} columns, not shape {rows.shape}.")
         native = self._native
-        if native is not None and len(rows) == 1:
+        if native is None:
+            return in_chunks(self._in_torch, rows)
+        if len(rows) == 1:
             return native.step(rows[0])[None]
-        if native is not None and native.n_weights <= MAX_CACHED_WEIGHTS:
-            return in_chunks(native.batch, rows, 16 * CHUNK_ROWS)
-        return in_chunks(self._in_torch, rows)
+        return in_chunks(native.batch, rows, 16 * CHUNK_ROWS)
 
     def step(self) -> Callable[[Any], np.ndarray]:
         """A thread-safe function from one 1-D row to one 1-D result, which checks its input."""
@@ -54,7 +52,7 @@ class Runner(Specification):
 
     def _in_torch(self, rows: np.ndarray) -> np.ndarray:
         with torch.no_grad():
-            return self.module(torch.tensor(rows)).numpy()
+            return self.module(torch.tensor(np.array(rows, float))).numpy()
 
     def _step_in_torch(self, row: Any) -> np.ndarray:
         return self._in_torch(_checked(row, self.n_inputs)[None])[0]
@@ -86,7 +84,7 @@ class _Native:
 
         self.run, (self.code, self.memory) = run, assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
-        self.n_inputs, self.n_weights = program.n_inputs, program.n_weights
+        self.n_inputs = program.n_inputs
         # Each call borrows a memory of its own, so threads can't disturb one another.
         self.spare: list[np.ndarray] = []
 

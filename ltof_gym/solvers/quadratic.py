@@ -1,7 +1,7 @@
 """Linear and convex quadratic programs over a polyhedron, with or without integers.
 
-Each solver is built once and called with a row's linear cost and parameters. Every solve starts
-cold, so that a row's answer does not depend on the rows before it.
+Each solver is built once and called with a row's linear cost and parameters. A row's answer
+does not depend on the rows before it, down to the last digit.
 """
 
 from collections.abc import Callable
@@ -49,6 +49,9 @@ class Daqp:
         self.model = daqp.Model()
         self.model.settings = {"primal_tol": FEASIBILITY}
         self.ready = self.model.setup(*self.data, *self.sides, self.sense.copy())[0] >= 0
+        # From a cold start, each bound that ends up active costs an iteration.
+        bounded = np.count_nonzero(np.isfinite(region.lower) | np.isfinite(region.upper))
+        self.warm = bounded >= 64 and np.linalg.eigvalsh(self.data[0])[0] > 1e-8
 
     def bounds(self, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = self.region.row_bounds(params)
@@ -56,6 +59,20 @@ class Daqp:
             np.minimum(np.concatenate([self.region.upper, upper]), self.INFINITY),
             np.maximum(np.concatenate([self.region.lower, lower]), -self.INFINITY),
         )
+
+    def on_active_set(self, x: np.ndarray, cost: np.ndarray, duals: np.ndarray) -> np.ndarray:
+        """`x` recomputed from its active constraints, which erases the warm start's rounding."""
+        n, (hessian, _, matrix) = len(x), self.data
+        sides = np.where(duals > 0, *self.sides)
+        free, active = duals[:n] == 0, duals[n:] != 0
+        exact, rows = np.where(free, 0.0, sides[:n]), matrix[active]
+        corner = np.zeros((len(rows), len(rows)))
+        system = np.block([[hessian[free][:, free], rows[:, free].T], [rows[:, free], corner]])
+        target = np.concatenate(
+            [-cost[free] - hessian[free] @ exact, sides[n:][active] - rows @ exact]
+        )
+        exact[free] = np.linalg.solve(system, target)[: np.count_nonzero(free)]
+        return exact
 
     @cached_property
     def fallback(self) -> "Highs":
@@ -65,12 +82,14 @@ class Daqp:
         if self.ready:
             if self.region.varies:
                 self.sides = self.bounds(params)
-            cost, sense = linear / self.scale, self.sense.copy()
+            cost, sense = linear / self.scale, None if self.warm else self.sense.copy()
             upper, lower = self.sides
             if self.model.update(f=cost, bupper=upper, blower=lower, sense=sense) >= 0:
-                x, _, flag, _ = self.model.solve()
+                x, _, flag, info = self.model.solve()
                 if flag == 1:
-                    return np.clip(x, self.region.lower, self.region.upper), "optimal"
+                    x = self.on_active_set(x, cost, info["lam"]) if self.warm else x
+                    return x.clip(self.region.lower, self.region.upper), "optimal"
+            self.model.update(sense=self.sense.copy())
         return self.fallback(linear, params)
 
 

@@ -59,6 +59,16 @@ def test_portfolio_matches_cvxpy_for_any_rank_and_unit(rank, unit):
         assert objective / unit == pytest.approx(truth, abs=1e-6)
 
 
+def test_a_warm_start_leaves_no_trace_in_the_answer():
+    problem, _, y = make_portfolio(12, n_assets=80, random_state=0)
+    forward, backward = (problem.solve(rows, cache=False) for rows in (y, y[::-1]))
+    np.testing.assert_array_equal(forward.x, backward.x[::-1])
+    x = cp.Variable(80, nonneg=True)
+    cost = 2 * cp.quad_form(x, problem.covariance) - y[5] @ x
+    truth = cp.Problem(cp.Minimize(cost), [cp.sum(x) == 1]).solve("CLARABEL")
+    assert forward.objective[5] == pytest.approx(truth, abs=1e-7)
+
+
 def test_nonconvex_qp_matches_slsqp():
     problem, _, y = make_nonconvex_qp(2, n_variables=8, random_state=0)
     solution = problem.solve(y)

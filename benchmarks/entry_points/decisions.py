@@ -1,0 +1,120 @@
+"""The entry points of the decision tasks."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from benchmarks.decision_speed import warm_daqp
+from benchmarks.measure import seconds_per_call
+from estimators import LtOFRegressor, TwoStageRegressor
+from ltof_gym import datasets
+from ltof_gym.envs import DecisionEnv
+from ltof_gym.problems import Portfolio, Problem, from_cvxpy
+from ltof_gym.scorers import make_regret_scorer
+
+from .harness import SEED, Case
+
+TEST_ROWS = 500
+#: The reference solver's time, in seconds, that sets how many rows are scored.
+SOLVING_BUDGET = 1.0
+
+
+def fastest_solver(problem: Problem) -> tuple[str, Callable[[np.ndarray], Any]]:
+    if isinstance(problem, Portfolio):
+        return "warm DAQP", warm_daqp(problem)
+    quick = copy.copy(problem)
+    quick.n_starts = 1
+    return "HiGHS" if problem.integrality.any() else "IPOPT", quick.make_solver()
+
+
+def measure(case: Case, problem: Problem, X: np.ndarray, y: np.ndarray, known: bool) -> None:
+    training, test = (X[:-TEST_ROWS], None if known else y[:-TEST_ROWS]), X[-TEST_ROWS:]
+    truth = y[-TEST_ROWS:]
+    name, solver = fastest_solver(problem)
+    few = (
+        int(np.clip(SOLVING_BUDGET / seconds_per_call(lambda: solver(truth[0]), 0.01), 8, 1000))
+        // 4
+    )
+    solving = seconds_per_call(lambda: [solver(row) for row in truth[:few]], 0.1) / few
+
+    two_stage = TwoStageRegressor(problem, random_state=0).fit(*training)
+    peer = ("5,000 solves", 5000 * solving) if known else ("two-stage", two_stage.fit_seconds_)
+    model = LtOFRegressor(problem, random_state=0)
+    case.record("fit", lambda: model.fit(*training), peer=peer, once=True)
+    step, rows = model.compile(), list(test[:50])
+    case.record("predict, a row", lambda: model.predict(test), rows=len(test), peer=(name, solving))
+    case.record("compiled step", lambda: list(map(step, rows)), rows=50, peer=(name, solving))
+    case.record(
+        "solve, a row",
+        lambda: problem.solve(truth[:few], cache=False),
+        rows=few,
+        peer=(name, solving),
+    )
+    case.record("score, a row", lambda: model.score(test[:few], truth[:few]), rows=few, once=True)
+    scorer = make_regret_scorer(problem)
+    case.record("scorer, a cached row", lambda: scorer(model, test[:few], truth[:few]), rows=few)
+    env, action = DecisionEnv(problem, test, truth), step(test[0])
+    env.reset(options={"row": 0})
+    case.record("environment step", lambda: env.step(action))
+    case.record_storage(model)
+
+
+def task(
+    name: str, make: Callable[..., Any], sizes: list[tuple[int, Any]], known: bool = False
+) -> None:
+    # Loading torch and the compiled kernels is timed under "import", not here.
+    problem, X, y = make(50, sizes[0][1])
+    LtOFRegressor(problem, epochs=1).fit(X, None if known else y).predict(X)
+    for rows, size in sizes:
+        problem, X, y = make(rows + TEST_ROWS, size)
+        measure(Case(name, f"{rows:,} × {problem.n_variables}"), problem, X, y, known)
+
+
+def tenfold(rows: int, size: int, small: int) -> list[tuple[int, int]]:
+    return [(rows // 20, small), (rows, size), (10 * rows, size), (rows, 10 * size)]
+
+
+def translation() -> None:
+    """A transport model, beside cvxpy's own compilation of it."""
+
+    def written(n: int) -> tuple[cp.Problem, list[cp.Parameter]]:
+        flow, cost = cp.Variable((n, n), nonneg=True), cp.Parameter((n, n), value=np.ones((n, n)))
+        balance = [flow.sum(0) >= 1, flow.sum(1) <= 2]
+        return cp.Problem(cp.Minimize(cp.sum(cp.multiply(cost, flow))), balance), [cost]
+
+    for n in (4, 20, 63):
+        Case("transport", f"{n * n:,} variables").record(
+            "from_cvxpy",
+            lambda n=n: from_cvxpy(*written(n)),
+            peer=("cvxpy's first solve", lambda n=n: written(n)[0].solve("HIGHS")),
+        )
+
+
+def portfolio(rows: int, n: int) -> Any:
+    return datasets.make_portfolio(rows, 3, n_assets=n, random_state=SEED)
+
+
+def nonconvex(rows: int, n: int) -> Any:
+    return datasets.make_nonconvex_qp(rows, 3, n_variables=n, random_state=SEED)
+
+
+def knapsack(rows: int, n: int) -> Any:
+    return datasets.make_knapsack(rows, n_items=n, random_state=SEED)
+
+
+def power_flow(rows: int, case: str) -> Any:
+    return datasets.make_acopf(case, rows, random_state=SEED)
+
+
+GRIDS = [(300, "case9"), (6000, "case30"), (60_000, "case30"), (6000, "case300")]
+TASKS = {
+    "portfolio": partial(task, "portfolio", portfolio, tenfold(6000, 40, 8)),
+    "nonconvex": partial(task, "nonconvex QP", nonconvex, tenfold(6000, 30, 8)),
+    "knapsack": partial(task, "knapsack", knapsack, tenfold(2000, 20, 8)),
+    "acopf": partial(task, "AC-OPF", power_flow, GRIDS, known=True),
+    "from_cvxpy": translation,
+}
