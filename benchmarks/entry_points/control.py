@@ -16,7 +16,7 @@ from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.envs import ControlEnv
 from ltof_gym.scorers import make_suboptimality_scorer
-from ltof_gym.systems import ControlSystem, building
+from ltof_gym.systems import ControlSystem, building, is_linear
 
 from .harness import SEED, Case
 
@@ -61,7 +61,8 @@ def measure(
     case.record("scorer, cached", lambda: scorer(policy, X, short))
     pendulum = ("Pendulum-v1", stepper(gymnasium.make("Pendulum-v1")))
     case.record("ControlEnv.step", stepper(ControlEnv(system, horizon, series)), peer=pendulum)
-    case.record_storage(policy)
+    if is_linear(system):
+        case.record_storage(policy)
 
 
 def building_task() -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,6 +16,9 @@ from ltof_gym.systems.actions import ActionSet
 from ltof_gym.systems.observation import ObservationLayout
 from ltof_gym.systems.scales import Scales, violation_prices
 from ltof_gym.systems.signals import Scheduled, as_signal_ranges
+
+if TYPE_CHECKING:
+    from ltof_gym.systems.transition import Transition
 
 
 class ControlSystem(HasConstants):
@@ -202,6 +205,12 @@ class ControlSystem(HasConstants):
     def scales(self) -> Scales:
         """The usual size of a change in each state and input: ``.state`` and ``.action``."""
         return Scales(self)
+
+    @cached_property
+    def _whole_step(self) -> "Transition":
+        from ltof_gym.systems.transition import Transition
+
+        return Transition(self)
 
     def sample_signals(self, n_steps: int, rng: np.random.Generator) -> np.ndarray:
         """A synthetic series of shape (n_steps, n_signals). Override it to use your own law."""
