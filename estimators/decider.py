@@ -55,6 +55,8 @@ class Decider(nn.Module):
         if self.refinement is not None:
             x = self.refinement(self.refinement.project(x, params), params)
         x, outcome = layer.restore(x, params if layer.known or layer.reads_estimate else None)
+        if self.refinement is not None:
+            outcome = np.maximum(outcome, np.int8(Outcome.RESTORED))
         return self.complete(x, params), outcome
 
     def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:

@@ -131,6 +131,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
                 f"has {rows.shape[1]} columns. To learn from features, call fit(X, y)."
             )
         names, given = problem.parameter_names, _column_names(X if y is None else y)
+        _require_whole_match(given, names)
         self.parameter_names_ = given if given and set(given) != set(names) else list(names)
         params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
         check_consistent_length(rows, params)
@@ -164,17 +165,21 @@ def failure(rows: np.ndarray) -> ValueError:
 
 def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
     """`y` as checked rows. A table's columns are put in the order of `names`."""
-    given = _column_names(y)
-    for expected in (names, problem.parameter_names):
-        if given and given != names and set(given) & set(expected) and set(given) != set(expected):
-            missing, unknown = set(expected) - set(given), set(given) - set(expected)
-            raise ValueError(
-                "The parameters' columns match their names only in part. "
-                f"Missing: {sorted(missing)}. Unknown: {sorted(unknown)}."
-            )
-    values = as_floats(in_column_order(y, names), "y")
+    _require_whole_match(_column_names(y), names)
+    values = as_floats(np.asarray(in_column_order(y, names)), "y")
     one_column = values.ndim == 1 and problem.n_parameters == 1
     return as_rows(values[:, None] if one_column else values, "y", problem.n_parameters)
+
+
+def _require_whole_match(given: list[str], names: list[str]) -> None:
+    """Columns go by name or by position; a mix, as after a typing error, could be either."""
+    missing, unknown = set(names) - set(given), set(given) - set(names)
+    unnamed = names == [f"p{index}" for index in range(len(names))]
+    if set(given) & set(names) and (missing or unknown) and not unnamed:
+        raise ValueError(
+            "The parameters' columns match their names only in part. "
+            f"Missing: {sorted(missing)}. Unknown: {sorted(unknown)}."
+        )
 
 
 def _column_names(table: Any) -> list[str]:

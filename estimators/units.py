@@ -76,8 +76,10 @@ def _size(changes: np.ndarray) -> np.ndarray:
 def _variable_scales(problem: Problem, optima: np.ndarray, params: np.ndarray) -> np.ndarray:
     spread, size, width = optima.std(0), np.abs(optima).max(0), problem.upper - problem.lower
     # A solver leaves a variable that rests on a bound a hair away from it.
-    moves = (spread > 1e-6 * size) & (spread > min(1e-5 * spread.max(), 1e-6))
-    typical = float(np.median(spread[moves])) if moves.any() else size.max() / 10 or 1.0
+    moves = spread > np.maximum(1e-6 * size, np.clip(1e-5 * spread.max(), 1e-8, 1e-6))
+    typical = size.max() / 10 if size.max() > problem.tolerance else 1.0
+    if moves.any():
+        typical = float(np.median(spread[moves]))
     if problem.simplex_total is not None:
         return np.full(len(spread), max(np.sqrt(np.mean(spread**2)), typical / 10))
 

@@ -127,7 +127,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         proxy = clone(self.proxy)
         if isinstance(proxy, LtOFRegressor) and proxy.random_state is None:
             proxy.set_params(random_state=int(task.rng.integers(2**31 - 1)))
-        proxy = proxy.fit(task.y)
+        proxy = proxy.fit(task.y, None)
         proxy = proxy.estimator if isinstance(proxy, FrozenEstimator) else proxy
         if not (
             isinstance(proxy, LtOFRegressor)

@@ -62,12 +62,13 @@ def project_rows(
     start at zero. `steps` receives each row's count of steps, or -1 if it failed.
     """
     count = excess.shape[1]
+    limit = 20 + 10 * count
     factor = np.empty((rank + 1, rank + 1))
     column, weights = np.empty(rank + 1), np.empty(rank + 1)
     active = np.empty(rank + 1, np.int64)
     for row in range(len(x)):
         over, dual = excess[row], multipliers[row]
-        size, entering, taken = 0, -1, 0
+        size, entering, taken, noise = 0, -1, 0, 0.0
         while True:
             if entering < 0:
                 worst = 0.0
@@ -76,6 +77,7 @@ def project_rows(
                         worst, entering = over[i], i
                 if entering < 0:
                     break
+                noise = max(noise, 1e-10 * (1 + worst))
             for i in range(size):
                 column[i] = gram[entering, active[i]]
             free = gram[entering, entering] - _solve_active(factor, size, column, weights)
@@ -85,7 +87,11 @@ def project_rows(
                 if weights[i] > 1e-13 and dual[active[i]] < step * weights[i]:
                     step, leaving = dual[active[i]] / weights[i], i
             taken += 1
-            if step == np.inf or taken > 20 + 10 * count:
+            if step == np.inf and over[entering] < noise and taken <= limit:
+                # The active constraints imply this one, and it is exceeded by rounding alone.
+                over[entering], entering = 0.0, -1
+                continue
+            if step == np.inf or taken > limit:
                 taken = -1
                 break
             for i in range(size + 1):
@@ -105,7 +111,7 @@ def project_rows(
                 active[size], entering = entering, -1
                 size += 1
         steps[row] = taken
-        if taken >= 0:
-            for i in range(size):
+        for i in range(count if taken > 0 else 0):
+            if dual[i] != 0.0:
                 for j in range(x.shape[1]):
-                    x[row, j] -= dual[active[i]] * moves[active[i], j]
+                    x[row, j] -= dual[i] * moves[i, j]

@@ -61,10 +61,6 @@ class Layer(nn.Module):
         with torch.no_grad():
             return self(x, params)
 
-    def project_near(self, x: Tensor, params: Tensor | None, previous: Tensor) -> Tensor:
-        """`project`, or a cheaper approximation for an `x` near the feasible `previous`."""
-        return self.project(x, params)
-
     def repair(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
         """An attempt to make infeasible rows feasible without a solver; `restore` checks it."""
         return x

@@ -74,15 +74,6 @@ class SimplexLayer(Layer):
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
         return project_onto_simplex(x, self.problem.simplex_total or 1.0)
 
-    def project_near(self, x: Tensor, params: Tensor | None, previous: Tensor) -> Tensor:
-        # Two of Michelot's steps from the previous support, which need no sort.
-        ones, total = x.new_ones((x.shape[1], 1)), self.problem.simplex_total or 1.0
-        for _ in range(2):
-            support = (previous > 0).to(x.dtype)
-            shift = ((x * support) @ ones - total) / (support @ ones).clamp(min=1.0)
-            previous = torch.addmm(x, shift, -ones.T)
-        return previous.relu()
-
 
 class RescalingLayer(Layer):
     exact = True
@@ -137,10 +128,10 @@ def applying(rows: LinearConstraints, task: Task) -> LinearConstraints:
     return rows if task.known else rows.certain()
 
 
-def dense_slope(rows: LinearConstraints) -> np.ndarray:
-    """How the right sides follow the parameters; it has no columns if none does."""
+def dense_slope(rows: LinearConstraints, width: int = 0) -> np.ndarray:
+    """How the right sides follow the parameters; zeros of `width` columns if none does."""
     if not rows.uncertain.any():
-        return np.zeros((len(rows), 0))
+        return np.zeros((len(rows), width))
     return sparse.csr_array(rows.slope, dtype=float).toarray()
 
 

@@ -94,6 +94,15 @@ class PolytopeLayer(CompletionLayer):
                 f"{count_faces(task)}. Use feasibility='auto'."
             )
         self.faces = Faces(problem, inequalities, scale[:, None] * null_space(equalities, scale))
+        rows = [(inequalities, 1.0), (equalities, 1.0), (equalities, -1.0)]
+        width = max(dense_slope(part).shape[1] for part, _ in rows)
+        self.sides = np.vstack([sign * part.matrix for part, sign in rows]).T
+        self.limits = np.concatenate([sign * part.offset for part, sign in rows])
+        self.limit_slope = np.vstack([sign * dense_slope(part, width) for part, sign in rows]).T
+        applying_count = sum(map(np.count_nonzero, task.restorable))
+        linear = applying_count == len(inequalities) + len(equalities)
+        self.is_whole = bool(linear and not problem.integrality.any())
+
         excess = self.faces.excess(task.units.optima, task.units.params)
         active = min((excess > -1e-5).sum(1).mean(), self.faces.rank)
         work = active**2 * (active + excess.shape[1]) / 2
@@ -109,12 +118,23 @@ class PolytopeLayer(CompletionLayer):
         self.faces.project(rows, None if params is None else params.cpu().numpy())
         return torch.as_tensor(rows, device=x.device)
 
+    def infeasible(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
+        if not self.is_whole:
+            return super().infeasible(x, params)
+        # The problem's own check would also evaluate the cost.
+        excess = x @ self.sides - self.limits
+        if len(self.limit_slope):
+            excess -= params @ self.limit_slope
+        return ~(excess <= self.problem.tolerance).all(1) | (x != self.clip(x)).any(1)
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        """`x` within its bounds."""
+        return np.minimum(np.maximum(x, self.problem.lower), self.problem.upper)
+
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         moved = self.faces.project(x, params)[1] > 0
-        np.clip(x, self.problem.lower, self.problem.upper, out=x)
-        x, outcome = super().restore(x, params)
-        outcome[moved & (outcome == Outcome.NETWORK)] = Outcome.RESTORED
-        return x, outcome
+        x, outcome = super().restore(self.clip(x), params)
+        return x, np.maximum(outcome, moved * np.int8(Outcome.RESTORED))
 
 
 def null_space(equalities: LinearConstraints, scale: np.ndarray) -> np.ndarray:

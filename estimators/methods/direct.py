@@ -41,7 +41,7 @@ class Direct(Method):
         geometry = Geometry(task, layer)
         if not (task.known or mean_is_enough(task)):
             return train_for_uncertainty(task, layer, geometry)
-        refine = self.refine and can_refine(task, layer)
+        refine = self.refine and can_refine(layer)
         hidden, steps = ((64,), 700) if refine else ((128, 128), 2000)
         params = torch.tensor(task.y)
         predictor: nn.Module = nn.Identity()

@@ -62,6 +62,7 @@ class PDL(Method):
         duals = task.network("duals", (128,), _dual_scaling(task))
         learner = _PrimalDual(task, layer, model, duals, self)
         train_network(task, learner, task.split(task.X, task.y), "PDL")
+        duals.requires_grad_(False)
         self.rhos_ = np.array(learner.rhos)
         return model
 

@@ -41,7 +41,7 @@ class Geometry:
     """
 
     def __init__(self, task: Task, layer: Layer) -> None:
-        self.is_covered = can_refine(task, layer) and all(map(np.all, task.restorable))
+        self.is_covered = can_refine(layer) and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
         basis = null_space(applying(problem.linear_equalities, task), units.scale)
 

@@ -18,10 +18,10 @@ MAX_STEPS = 5
 WORTHWHILE = 1e-4
 
 
-def can_refine(task: Task, layer: Layer) -> bool:
+def can_refine(layer: Layer) -> bool:
     """Whether the layer's cheap projection lands on exactly the feasible set."""
     if isinstance(layer, PolytopeLayer):
-        return layer.is_cheap and task.problem.is_polyhedral and not task.problem.integrality.any()
+        return layer.is_cheap and layer.is_whole
     return layer.exact and not isinstance(layer, UnrestoredLayer | RescalingLayer)
 
 
@@ -85,12 +85,8 @@ class Refinement(nn.Module):
         """One projected gradient step for each size in `steps`."""
         descent = self.descent if ops.is_tensor(x) else self.runner
         context = self.descent.context(params)
-        for count, step in enumerate(steps, 1):
-            moved = x - step * descent(ops.concatenate([x, context]))
-            if ops.is_tensor(x) and count < len(steps):
-                x = self.layer.project_near(moved, params if self.layer.known else None, x)
-            else:
-                x = self.project(moved, params)
+        for step in steps:
+            x = self.project(x - step * descent(ops.concatenate([x, context])), params)
         return x
 
     def project(self, x: ops.Array, params: ops.Array) -> ops.Array:
