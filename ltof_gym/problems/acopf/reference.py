@@ -18,13 +18,12 @@ QUICK = {
     "mumps_permuting_scaling": 0,
     "min_refinement_steps": 0,
     "fast_step_computation": "yes",
-    # Gives up as soon as the multipliers explode; the shortfall run then decides.
-    "expect_infeasible_problem": "yes",
-    "max_resto_iter": 0,
 }
+#: Gives up as soon as the multipliers explode; the shortfall run then decides.
+IMPATIENT = {"expect_infeasible_problem": "yes", "max_resto_iter": 0}
 RUNS: dict[str, dict[str, object]] = {
-    "warm": {**QUICK, "warm_start_init_point": "yes", "mu_init": 1e-3},
-    "flat": {**QUICK, "mu_strategy": "adaptive"},
+    "warm": {**QUICK, **IMPATIENT, "warm_start_init_point": "yes", "mu_init": 1e-3},
+    "flat": {**QUICK, "mu_strategy": "adaptive", "max_resto_iter": 10},
     "shortfall": {"max_iter": 200, "mumps_pivot_order": 0, "mu_strategy": "adaptive", "tol": 1e-6},
     "cautious": {"expect_infeasible_problem": "yes"},
 }
@@ -67,7 +66,9 @@ class Reference:
         sin = ops.stack([sin, -sin]).reshape(1, -1)
         near, far = ends.ravel(), ends[:, ::-1].ravel()
         admittance = grid.branches.admittance.reshape(-1, 4).T
-        p, q, _, _ = end_power(vm[:, near], vm[:, far], cos, sin, *admittance)
+        # As casadi's own vectors, which build several times faster than arrays of symbols.
+        columns = map(ops.from_symbols, (vm[:, near], vm[:, far], cos, sin, *admittance))
+        p, q = map(ops.to_symbols, end_power(*columns)[:2])
         terms = [
             (p, 2 * near),
             (q, 2 * near + 1),
@@ -115,7 +116,7 @@ class Reference:
             return self.solve_cold(row)
         level = round(np.clip(row @ nominal / (nominal @ nominal), 0, 3) / LEVEL_STEP)
         if level not in self._anchors:
-            self._anchors[level] = self._run("flat", level * LEVEL_STEP * nominal, self.flat_start)
+            self._anchors[level] = self.solve_cold(level * LEVEL_STEP * nominal)
         near = self._anchors[level]
         if near.status != "local":
             return self.solve_cold(row)

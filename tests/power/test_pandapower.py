@@ -1,0 +1,121 @@
+import copy
+
+import numpy as np
+import pytest
+
+from ltof_gym.datasets import make_acopf
+from ltof_gym.problems import ACOPF
+
+pp = pytest.importorskip("pandapower")
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+
+
+@pytest.fixture(scope="module")
+def town():
+    """Two infeeds, three voltage levels, and most kinds of element."""
+    net = pp.create_empty_network(sn_mva=10)
+    levels = {50: 110, 3: 110, 17: 20, 18: 20, 9: 20, 30: 10, 31: 20, 77: 20, 78: 20, 60: 20}
+    for index, kv in levels.items():
+        pp.create_bus(net, kv, index=index, in_service=index != 77)
+    for index, (bus, price) in enumerate([(50, 40), (3, 42)]):
+        pp.create_ext_grid(net, bus, 1.02, 5.0, min_p_mw=0, max_p_mw=30)
+        pp.create_poly_cost(net, index, "ext_grid", price, cp2_eur_per_mw2=0.2)
+    pp.create_line(net, 50, 3, 30, "149-AL1/24-ST1A 110.0")
+    pp.create_transformer(net, 50, 17, "25 MVA 110/20 kV", tap_pos=-1, max_loading_percent=100)
+    pp.create_transformer3w(net, 3, 31, 30, "63/25/38 MVA 110/20/10 kV", max_loading_percent=80)
+    pp.create_switch(net, 17, 18, "b")
+    pp.create_switch(net, 9, 60, "b", z_ohm=0.1)
+    cable = "NA2XS2Y 1x95 RM/25 12/20 kV"
+    pp.create_line(net, 18, 9, 4, cable, parallel=2, max_loading_percent=30)
+    pp.create_switch(net, 31, pp.create_line(net, 9, 31, 3, cable), "l", closed=False)
+    pp.create_line(net, 9, 77, 1, cable)
+    pp.create_line(net, 17, 9, 1, cable, in_service=False)
+    for bus, mw in [(9, 6), (9, 3), (60, 1), (18, 4), (30, 8), (31, 5), (77, 2)]:
+        pp.create_load(net, bus, mw, mw / 4, scaling=0.9)
+    pp.create_load(net, 17, 50, in_service=False)
+    limits = {"min_p_mw": 0, "max_p_mw": 5, "min_q_mvar": -2, "max_q_mvar": 2}
+    pp.create_poly_cost(net, pp.create_gen(net, 30, 1, scaling=0.5, **limits), "gen", 43)
+    pp.create_gen(net, 31, 1, in_service=False, **limits)
+    pp.create_sgen(net, 9, 1.5, 0.2, controllable=False)
+    pp.create_poly_cost(net, pp.create_sgen(net, 60, 1, controllable=True, **limits), "sgen", 70)
+    pp.create_shunt(net, 31, -1.0, 0.01)
+    pp.create_storage(net, 17, 0.5, 4)
+    pp.create_ward(net, 18, 0.3, 0.1, 0.2, 0.1)
+    return net
+
+
+def run_and_compare(net, problem, loads):
+    x = problem.solve(loads).require_solved("The test").x
+    point, written = problem.operating_point(x, loads), problem.write_decision(net, x, loads)
+    pp.runpp(written, numba=False, calculate_voltage_angles=True, init="dc")
+    np.testing.assert_allclose(point.vm[0], written.res_bus.vm_pu, atol=1e-6)
+    np.testing.assert_allclose(point.va[0], written.res_bus.va_degree, atol=1e-4)
+    sgens = written.res_sgen[written.sgen.get("controllable", []) == np.ones(len(written.sgen))]
+    results = [
+        table[["p_mw", "q_mvar"]] for table in (written.res_ext_grid, written.res_gen, sgens)
+    ]
+    np.testing.assert_allclose(np.vstack([point.pg, point.qg]).T, np.vstack(results), atol=1e-4)
+    return written
+
+
+def test_runpp_confirms_a_users_net(town):
+    before = copy.deepcopy(town)
+    problem, _, y = make_acopf(town, 1, random_state=0)
+    y[0, 1] = 2.0  # A bus that has no load element.
+    written = run_and_compare(town, problem, y[0])
+    assert pp.toolbox.nets_equal(town, before)
+    assert written.ext_grid.vm_pu.tolist() == [1.02, 1.02]
+    line = written.res_line.loc[1]
+    rating = 0.3 * 2 * town.line.max_i_ka[1] * 20 * 3**0.5
+    assert np.hypot(line.p_from_mw, line.q_from_mvar) == pytest.approx(rating, rel=1e-3)
+    assert written.res_bus.vm_pu.dropna().between(0.9, 1.1 + 1e-6).all()
+
+
+def test_the_default_case_matches_runpp_and_matpowers_optimum():
+    net = pp.networks.case39()
+    problem = ACOPF()
+    assert problem.solve(problem.nominal_loads).objective[0] == pytest.approx(41864.18, rel=1e-5)
+    run_and_compare(net, problem, 0.9 * problem.nominal_loads)
+    with pytest.raises(ValueError, match="other buses or generators"):
+        problem.write_decision(
+            pp.networks.case9(), problem.solve(problem.nominal_loads).x, problem.nominal_loads
+        )
+
+
+def test_without_costs_generation_is_least(town):
+    net = copy.deepcopy(town)
+    net.poly_cost = net.poly_cost.iloc[:0]
+    problem = ACOPF(net)
+    solution = problem.solve(problem.nominal_loads)
+    total = problem.operating_point(solution.x, problem.nominal_loads).pg.sum()
+    assert solution.objective[0] == pytest.approx(total)
+
+
+def test_a_gen_that_is_not_controllable_keeps_its_settings(town):
+    net = copy.deepcopy(town)
+    net.gen["controllable"], net.gen["vm_pu"] = False, 1.01
+    problem = ACOPF(net)
+    written = run_and_compare(net, problem, problem.nominal_loads)
+    assert written.res_gen.loc[0, ["p_mw", "vm_pu"]].tolist() == pytest.approx([0.5, 1.01])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda net: pp.create_dcline(net, 17, 31, 1, 0, 0, 1, 1), "dcline 0"),
+        (lambda net: pp.create_xward(net, 17, 1, 1, 1, 1, 1, 1, 1), "xward 0"),
+        (lambda net: pp.create_load(net, 17, 1, controllable=True), "load 8: a controllable"),
+        (lambda net: pp.create_load(net, 17, 1, const_z_p_percent=30), "voltage-dependent"),
+        (lambda net: pp.create_load(net, 17, np.nan), "load 8: its power is missing"),
+        (lambda net: pp.create_load(net, 78, 1), "bus 78: there is a load but no path"),
+        (lambda net: pp.create_pwl_cost(net, 1, "gen", [[0, 5, 1]]), "pwl_cost 0"),
+        (lambda net: pp.create_poly_cost(net, 1, "gen", 1, cq1_eur_per_mvar=1), "reactive"),
+        (lambda net: pp.create_gen(net, 9, 1), "pg of gen 2: a set-point needs"),
+        (lambda net: net.ext_grid.__setitem__("in_service", False), "needs an ext_grid"),
+    ],
+)
+def test_what_is_unsupported_is_named(town, change, message):
+    net = copy.deepcopy(town)
+    change(net)
+    with pytest.raises(ValueError, match=message):
+        ACOPF(net)
