@@ -62,14 +62,14 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         ValueError
             If a row has no feasible decision. `decide` returns the other rows' answers.
         """
-        x, outcomes = self._decide_all(prediction_rows(self, X))
+        x, outcomes = self._decide_all(prediction_rows(self, X, chunked=True))
         if outcomes.max() == Outcome.FAILED:
             raise failure(np.flatnonzero(outcomes == Outcome.FAILED))
         return self._as_output(x, X, self.problem_.variable_names)
 
     def decide(self, X: Any) -> Decisions:
         """Like `predict`, with a status for each row, and NaN for a row that failed."""
-        x, outcomes = self._decide_all(prediction_rows(self, X))
+        x, outcomes = self._decide_all(prediction_rows(self, X, chunked=True))
         return Decisions(x, STATUS_NAMES[outcomes])
 
     def predict_parameters(self, X: Any) -> Any:
@@ -143,7 +143,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         size = max(64, CHUNK_VALUES // max(problem.n_variables, problem.n_parameters, 64))
         for start in range(0, len(rows), size):
             chunk = slice(start, start + size)
-            x[chunk], outcomes[chunk] = self._decide(rows[chunk])
+            x[chunk], outcomes[chunk] = self._decide(np.ascontiguousarray(rows[chunk], float))
         return x, outcomes
 
     def _as_output(self, values: np.ndarray, X: Any, names: list[str]) -> Any:

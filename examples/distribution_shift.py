@@ -38,8 +38,8 @@ def main() -> None:
     def proxy_error(params: np.ndarray) -> float:
         return 100 * relative_regret(problem, proxy.predict(params), params)
 
-    direction = np.random.default_rng(0).normal(size=assets) * deviation
-    shifted = [truth + size * direction for size in np.linspace(0, 5, 11)]
+    direction = np.random.default_rng(0).normal(size=truth.shape) * deviation
+    shifted = [truth + size * direction for size in np.linspace(0, 4, 9)]
     through_proxy = EPORegressor(
         problem, proxy=FrozenEstimator(proxy), pretrain=False, epochs=epochs, random_state=0
     )
@@ -62,7 +62,10 @@ def main() -> None:
 
     figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
     left.plot(
-        [*map(distance, shifted)], [*map(proxy_error, shifted)], "o-", label="shifted returns"
+        [*map(distance, shifted)],
+        [*map(proxy_error, shifted)],
+        "o-",
+        label="returns with added noise",
     )
     drift = table["EPO by proxy"]
     left.plot(drift["distance"], drift["proxy's error %"], "r*", ms=14, label="EPO's estimates")

@@ -9,7 +9,7 @@ from ..networks import spread
 from ..task import Task
 from .refinement import MAX_STEPS, WORTHWHILE, Refinement, gate_inputs
 
-N_STARTS, N_DESCENTS, N_CANDIDATES, MAX_BASINS = 1024, 30, 24, 8
+N_DESCENTS, N_CANDIDATES, MAX_BASINS = 30, 24, 8
 
 
 def add_basins(refinement: Refinement, task: Task, x: Tensor, params: Tensor, step: float) -> None:
@@ -54,9 +54,9 @@ def _candidates(
 ) -> list[Tensor]:
     """Jumps to the cheapest distinct optima that descent reaches from far-flung starts."""
     scale, cost = torch.tensor(task.units.scale), task.problem.cost
-    rows = torch.randint(len(x), (N_STARTS,))
+    rows = torch.randint(len(x), (2 * len(x),))
     x, params = x[rows], params[rows]
-    reach = 2 * 8 ** torch.rand(N_STARTS, 1)
+    reach = 2 * 8 ** torch.rand(len(x), 1)
     starts = refinement.project(x + reach * scale * torch.randn(x.shape), params)
     optima = refinement.descend(starts, params, [step] * N_DESCENTS)
     x = refinement.descend(x, params, [step] * 5)

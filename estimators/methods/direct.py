@@ -14,7 +14,6 @@ from .projected import Geometry, ProjectedLearner, repeated
 from .refinement import Refined, Refinement, can_refine
 from .stochastic import train_for_uncertainty
 
-TUNING_ROWS = 512
 #: A gradient step must save this share of the regret that the estimate's errors cause.
 REGRET_SHARE = 0.006
 
@@ -51,7 +50,7 @@ class Direct(Method):
             predictor = fit_parameter_model(task)
             with torch.no_grad():
                 params = torch.cat([predictor(rows) for rows in torch.tensor(task.X).split(8192)])
-            proxy = task.network("decisions", hidden, geometry.outputs, Standardize.of(task.y))
+            proxy = task.network("proxy", hidden, geometry.outputs, Standardize.of(task.y))
         learner = _BlendingLearner(task, layer, proxy, geometry, params)
         training, validation = task.split(params, params)
         task.train(
@@ -64,21 +63,21 @@ class Direct(Method):
         )
         if not refine or task.history.interrupted:
             return nn.Sequential(predictor, proxy)
-        refinement = Refinement(task, layer)
+        refinement, n_rows = Refinement(task, layer), 4 * layer.batch_size
         with torch.no_grad():
-            sample = params[task.rng.permutation(len(params))[:TUNING_ROWS]]
-            if len(sample) < TUNING_ROWS:
-                sample = learner.blend(sample[torch.randint(len(sample), (TUNING_ROWS,))])
+            sample = params[task.rng.permutation(len(params))[:n_rows]]
+            if len(sample) < n_rows:
+                sample = learner.blend(sample[torch.randint(len(sample), (n_rows,))])
             x = learner.project(proxy(sample), sample)
-            truth = torch.tensor(task.y[task.indices[1][:TUNING_ROWS]])
-            estimates = validation[0][:TUNING_ROWS]
+            truth = torch.tensor(task.y[task.indices[1][:n_rows]])
+            estimates = validation[0][:n_rows]
             foresight, hindsight = (
                 task.problem.cost(learner.project(proxy(given), given), truth)
                 for given in (estimates, truth)
             )
             floor = REGRET_SHARE * float((foresight - hindsight).nanmean())
             refinement.choose_steps(x, sample, geometry.step, floor)
-            if task.problem.quadratic_cost is None:
+            if task.problem.quadratic_cost is None and not getattr(task.problem, "convex", False):
                 add_basins(refinement, task, x, sample, geometry.step)
         return Refined(predictor, proxy, refinement)
 

@@ -12,20 +12,30 @@ ACTIVE = 1e-4
 
 def optimal_multipliers(task: Task) -> np.ndarray:
     """For each of the few solved rows, the multiplier of each constraint of `Task.evaluate`."""
-    units = task.units
+    problem, units, places = task.problem, task.units, task.constraint_places
     x = torch.tensor(units.optima, requires_grad=True)
     cost, inequalities, equalities = task.evaluate(x, torch.tensor(units.params))
     values = torch.cat([inequalities, equalities], 1)
     active = (values.abs() < ACTIVE).numpy()
-    columns = np.flatnonzero(active.any(0))
-    slopes = row_gradient(cost, x).nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
+    columns = places[active[:, places].any(0)]
+    slopes, normals = (
+        derivative.nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
+        for derivative in (row_gradient(cost, x), row_jacobian(values[:, columns], x))
+    )
+    room = np.minimum(units.optima - problem.lower, problem.upper - units.optima)
     multipliers = np.zeros(values.shape)
-    normals = row_jacobian(values[:, columns], x).nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
-    for row, slope in enumerate(slopes):
+    for row, free in enumerate(room >= ACTIVE * units.scale):
         used = active[row, columns]
-        multipliers[row, columns[used]] = np.linalg.lstsq(normals[row, used].T, -slope, 1e-8)[0]
-    count = inequalities.shape[1]
-    multipliers[:, :count] = np.maximum(multipliers[:, :count], 0.0)
+        fitted = np.linalg.lstsq(normals[row, used][:, free].T, -slopes[row, free], 1e-8)[0]
+        multipliers[row, columns[used]] = fitted
+        slopes[row] += fitted @ normals[row, used]
+    # The bounds take up the slope that is left.
+    pushes = np.hstack(
+        [slopes[:, np.isfinite(problem.lower)], -slopes[:, np.isfinite(problem.upper)]]
+    )
+    bounds = slice(len(units.inequalities), inequalities.shape[1])
+    multipliers[:, bounds] = pushes * active[:, bounds]
+    multipliers[:, : bounds.stop] = np.maximum(multipliers[:, : bounds.stop], 0.0)
     return multipliers
 
 

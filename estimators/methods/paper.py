@@ -48,7 +48,7 @@ def bounded_network(task: Task) -> nn.Module:
     for side, room in ((-1.0, units.centre - lower), (1.0, upper - units.centre)):
         centre -= side * width * np.log1p(-np.exp(-np.maximum(room / width, 0.05)))
     outputs = Standardize(centre, units.scale * np.where(bounded, 3.0, 1.0))
-    network = task.network("decisions", HIDDEN, outputs)
+    network = task.network("bounded", HIDDEN, outputs)
     return nn.Sequential(network, SoftClip(lower, upper, width)) if bounded.any() else network
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 import torch
+from scipy import linalg
 from torch import Tensor, nn
 
 from ltof_gym import ops
 
 from ..derivatives import cost_gradient, row_gradient
 from ..feasibility.base import Layer
-from ..feasibility.closed_form import UnrestoredLayer, applying
-from ..feasibility.polytope import null_space
+from ..feasibility.closed_form import UnrestoredLayer, applying, row_lengths
 from ..networks import Standardize
 from ..task import Task
 from .base import DecisionLearner
@@ -43,21 +43,26 @@ class Geometry:
     def __init__(self, task: Task, layer: Layer) -> None:
         self.is_covered = can_refine(layer) and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
-        basis = null_space(applying(problem.linear_equalities, task), units.scale)
+        matrix = applying(problem.linear_equalities, task).matrix * units.scale
+        normals = linalg.orth((matrix / row_lengths(matrix)[:, None]).T, rcond=1e-10)
+
+        def along_equalities(moves: np.ndarray) -> np.ndarray:
+            return moves - moves @ normals @ normals.T
 
         def slopes(x: np.ndarray) -> np.ndarray:
             slope = cost_gradient(problem, torch.tensor(x), torch.tensor(units.params)).numpy()
-            return np.nan_to_num(slope * units.scale / units.cost, posinf=0, neginf=0) @ basis
+            slope = np.nan_to_num(slope, posinf=0, neginf=0)
+            return along_equalities(slope * units.scale / units.cost)
 
         others = np.roll(units.optima, 1, axis=0)
-        slope, moves = slopes(units.optima), (others - units.optima) / units.scale @ basis
+        slope, moves = slopes(units.optima), along_equalities((others - units.optima) / units.scale)
         curvature = np.abs(((slopes(others) - slope) * moves).sum(1)).sum()
         # A linear cost has no curvature; its step then spans several times the variables' scale.
         self.step = 0.5 / max(curvature / ((moves**2).sum() or 1.0), 0.005)
         if not self.is_covered:
             # Penalties bring curvature of their own.
             self.step = min(self.step, 1.0)
-        pushed = torch.tensor(units.optima - self.step * slope @ basis.T * units.scale)
+        pushed = torch.tensor(units.optima - self.step * slope * units.scale)
         outside = pushed - layer.project(
             pushed, torch.tensor(units.params) if layer.known else None
         )

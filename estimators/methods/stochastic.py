@@ -50,7 +50,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
     with torch.no_grad():
         forecasts = torch.cat([forecast(rows) for rows in features.split(8192)])
     inputs = Standardize(forecasts.mean(0).numpy(), np.tile(spread(task.y), 2))
-    head = task.network("decisions", (128,), geometry.outputs, inputs)
+    head = task.network("hedge", (128,), geometry.outputs, inputs)
     simulating = _SimulatingLearner(task, layer, head, geometry, forecasts, params)
     training = [repeated(rows) for rows in task.split(forecasts)[0]]
     size = layer.batch_size
