@@ -46,6 +46,8 @@ def main() -> None:
     report("mean l_mean", np.mean(costs), at_most=TARGETS[HORIZON])
     report("worst l_mean, against exact MPC's", max(costs), at_most=PUBLISHED[HORIZON])
     report("violations", violations, at_most=0)
+    # NeuroMANCER took 6.8 s for an epoch of the paper's recipe on this class of machine.
+    report("median fit seconds", np.median(seconds), at_most=20)
     # Read before the paper's recipe runs, since that needs more.
     report("peak MB", peak_megabytes(), at_most=1500)
     epoch = paper_epoch_seconds()

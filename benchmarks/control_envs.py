@@ -28,10 +28,15 @@ def stepper(env: Any) -> Callable[[], None]:
     return step
 
 
+def step_seconds(*envs: Any) -> list[float]:
+    """The best time of each, taking turns so that a busy spell slows them alike."""
+    steps = [stepper(env) for env in envs]
+    rounds = [[seconds_per_call(step, 0.5) for step in steps] for _ in range(6)]
+    return [min(times) for times in zip(*rounds, strict=True)]
+
+
 def main() -> None:
-    building, pendulum = (
-        seconds_per_call(stepper(gymnasium.make(name)), 2) for name in (BUILDING, "Pendulum-v1")
-    )
+    building, pendulum = step_seconds(gymnasium.make(BUILDING), gymnasium.make("Pendulum-v1"))
     print(f"one step: building {1e6 * building:.1f} us, Pendulum-v1 {1e6 * pendulum:.1f} us")
     report("building over Pendulum-v1", building / pendulum, at_most=1.5)
 
@@ -39,7 +44,7 @@ def main() -> None:
     one = gymnasium.make(BUILDING).unwrapped
     looped = gymnasium.vector.SyncVectorEnv([lambda: copy.copy(one)] * COPIES)
     native = gymnasium.make_vec(BUILDING, COPIES)
-    fast, slow = (seconds_per_call(stepper(env), 3) for env in (native, looped))
+    fast, slow = step_seconds(native, looped)
     print(f"steps a second: batched {COPIES / fast:,.0f}, SyncVectorEnv {COPIES / slow:,.0f}")
     report("batched over SyncVectorEnv", slow / fast, at_least=50)
 

@@ -83,9 +83,11 @@ def step_times(epochs: int | None) -> None:
     policy.fit(*make_scenarios(system, HORIZON, random_state=0))
     solver = MPCPolicy(system, HORIZON, relax=True).fit().compile()
     rows = closed_loop_rows(policy.compile())
-    daqp = microseconds(solver, list(closed_loop_rows(solver)))
-    compiled = microseconds(policy.compile(), list(rows))
-    predict = microseconds(policy.predict, list(rows[:, None]))
+    cases: list[Any] = [(solver, closed_loop_rows(solver)), (policy.compile(), rows)]
+    cases.append((policy.predict, rows[:, None]))
+    # They take turns, so that a busy spell slows them alike.
+    rounds = [[microseconds(step, list(inputs)) for step, inputs in cases] for _ in range(3)]
+    daqp, compiled, predict = np.min(rounds, axis=0)
     print(f"warm DAQP {daqp:.1f} us, compile() {compiled:.2f} us, predict {predict:.1f} us")
     report("warm DAQP over compile()", daqp / compiled, at_least=4)
     if shutil.which("cc"):
