@@ -43,7 +43,7 @@ def main() -> None:
         seconds.append(policy.fit_seconds_)
         violations += violating_steps(run)
         print(f"seed {seed}: {run}, fitted in {policy.fit_seconds_:.1f} s", flush=True)
-    report("mean l_mean", np.mean(costs), at_most=TARGETS[HORIZON])
+    report("mean l_mean", float(np.mean(costs)), at_most=TARGETS[HORIZON])
     report("worst l_mean, against exact MPC's", max(costs), at_most=PUBLISHED[HORIZON])
     report("violations", violations, at_most=0)
     # NeuroMANCER took 6.8 s for an epoch of the paper's recipe on this class of machine.

@@ -65,7 +65,7 @@ def main() -> None:
     check_system(system)
     X, y = make_scenarios(system, horizon, n_samples=n_samples, random_state=0)
     test = system.sample_signals(n_steps + horizon - 1, np.random.default_rng(1))
-    policies = {
+    policies: dict[str, DPCPolicy | MPCPolicy] = {
         "DPC": DPCPolicy(system, horizon, epochs=epochs, random_state=0),
         "rounded NLP (not exact)": MPCPolicy(system, horizon),
     }

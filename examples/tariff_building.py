@@ -92,7 +92,7 @@ def main() -> None:
     # The series is split before it is cut into windows, so no test hour is in a training row.
     train, test = log[: len(log) * 2 // 3], log[len(log) * 2 // 3 :]
     X, y = make_scenarios(system, horizon, disturbances=train, n_samples=n_samples, random_state=0)
-    policies = {
+    policies: dict[str, DPCPolicy | MPCPolicy] = {
         "DPC": DPCPolicy(system, horizon, epochs=epochs, random_state=0),
         "relax and round": MPCPolicy(system, horizon, relax=True),
         "exact MPC": MPCPolicy(system, horizon),
