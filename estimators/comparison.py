@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -103,6 +103,13 @@ def _last(model: Any) -> Any:
     return _last(model[-1]) if isinstance(model, Pipeline) else model
 
 
+def _inputs(model: Any, X: Any) -> Any:
+    """What the last step of `model` receives."""
+    if not isinstance(model, Pipeline):
+        return X
+    return _inputs(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+
+
 def _named(estimators: Any) -> dict[str, Any]:
     if isinstance(estimators, Mapping):
         models = dict(estimators)
@@ -141,9 +148,7 @@ def _decision_baselines(model: Any, X: Any, train: tuple[Any, Any] | None) -> di
         return {"solver": TwoStageRegressor(last.problem_).fit(X)}
     if train is not None:
         return {"two-stage": TwoStageRegressor(last.problem_, random_state=0).fit(*train)}
-    baseline = _SolveEstimates(last)
-    estimates = last.predict_parameters(X if model is last else model[:-1].transform(X))
-    baseline.mean_parameters_ = np.asarray(estimates).mean(0)
+    baseline = _SolveEstimates(last).fit(_inputs(model, X))
     if model is last:
         return {"two-stage": baseline}
     return {"two-stage": Pipeline([*model.steps[:-1], ("solve", baseline)])}
@@ -152,21 +157,29 @@ def _decision_baselines(model: Any, X: Any, train: tuple[Any, Any] | None) -> di
 class _SolveEstimates(SolvingEstimator):
     """Two-stage on the parameter network of a fitted estimator."""
 
-    def __init__(self, fitted: DecisionEstimator) -> None:
-        vars(self).update(vars(fitted), fitted=fitted, fit_seconds_=np.nan, n_jobs=None)
+    n_jobs, fit_seconds_, known_ = None, np.nan, False
 
-    def fit(self, X: Any, y: Any = None) -> "_SolveEstimates":
+    def __init__(self, fitted: DecisionEstimator) -> None:
+        self.fitted = fitted
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learns nothing: only the mean of the estimates is taken from `X`."""
+        fitted = self.fitted
+        self.mean_parameters_ = np.asarray(fitted.predict_parameters(X)).mean(0)
+        for name in ("n_features_in_", "feature_names_in_", "parameter_names_", "problem_"):
+            if hasattr(fitted, name):
+                setattr(self, name, getattr(fitted, name))
         return self
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
-        return vars(self)["fitted"]._estimate(rows)
+        return self.fitted._estimate(rows)
 
 
 def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, float]:
     last = _last(model)
     if y is None and not last.known_:
         raise ValueError("Pass the true parameters y: the models were fitted on features.")
-    rows = prediction_rows(last, X if model is last else model[:-1].transform(X))[:TIMED_ROWS]
+    rows = prediction_rows(last, _inputs(model, X))[:TIMED_ROWS]
     step = last.compile()
     step(rows[0])
     start = time.perf_counter()

@@ -155,7 +155,9 @@ class _Tracer(TorchDispatchMode):
         if name == "sort":
             return self.sort(func(*args, **kwargs), *args, **kwargs)
         if name in ("mm", "addmm") and not kwargs:
-            return self.product(func(*args), *args[-2:], args[0] if name == "addmm" else 0.0)
+            return self.product(
+                func(*args), args[-2], args[-1], args[0] if name == "addmm" else 0.0
+            )
         if name == "_to_copy":
             return self.convert(args[0], func(*args, **kwargs))
         if func not in decomposition_table:

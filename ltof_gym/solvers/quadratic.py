@@ -180,7 +180,7 @@ class Scip:
         verdict = model.getStatus()
         if verdict == "optimal":
             return _tidy(np.array([model.getVal(entry) for entry in x]), region), "optimal"
-        status = verdict if verdict in ("infeasible", "unbounded") else "failed"
+        status: Status = verdict if verdict in ("infeasible", "unbounded") else "failed"
         return np.full(len(x), np.nan), status
 
 
