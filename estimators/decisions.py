@@ -1,6 +1,9 @@
 """What every estimator of decisions shares: input checks, statuses, tables and the score."""
 
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +16,7 @@ from ltof_gym._arrays import as_floats, as_rows, in_column_order
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
 
+from ._training import seeded
 from ._validation import fitting_rows, prediction_rows
 from .feasibility.base import Outcome
 
@@ -45,6 +49,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     problem: Problem
     problem_: Problem
     known_: bool
+    random_state: Any
 
     @abstractmethod
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
@@ -114,15 +119,27 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         tags.target_tags.multi_output = True
         return tags
 
+    @contextmanager
+    def _fitting(self) -> Iterator[np.random.Generator]:
+        """Seed and time a fit. One that fails leaves the estimator as it was."""
+        before, started = dict(vars(self)), time.perf_counter()
+        try:
+            with seeded(self.random_state) as rng:
+                yield rng
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+        self.problem_, self.fit_seconds_ = self.problem, time.perf_counter() - started
+
     def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Checked features and parameters. The estimator is unfitted until `problem_` is set."""
+        """Checked features and parameters."""
         problem = self.problem
         if not isinstance(problem, Problem):
             raise ValueError(
                 f"problem must be a Problem, not a {type(problem).__name__}. "
                 "ltof_gym.problems.from_cvxpy converts a cvxpy problem."
             )
-        vars(self).pop("problem_", None)
         self.known_ = y is None
         rows = fitting_rows(self, in_column_order(X, problem.parameter_names) if y is None else X)
         if y is None and rows.shape[1] != problem.n_parameters:

@@ -1,7 +1,6 @@
 """Learning to optimize from features."""
 
 import copy
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ from torch import nn
 
 from ltof_gym.problems import Problem
 
-from ._training import seeded
 from ._validation import prediction_rows
 from .decider import Decider
 from .decisions import failure
@@ -109,8 +107,7 @@ class LtOFRegressor(NeuralEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on features `X` and true parameters `y`, or on parameters `X` alone."""
-        started = time.perf_counter()
-        with seeded(self.random_state) as rng:
+        with self._fitting() as rng:
             task = self._new_task(X, y, rng)
             task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
             self.method_ = copy.copy(select_method(self.method, task))
@@ -124,8 +121,7 @@ class LtOFRegressor(NeuralEstimator):
         width = self.n_features_in_
         self.runner_ = Runner(Decider(model, layer, predictor, self.problem), width)
         self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
-        self.networks_, self.history_, self.problem_ = task.networks, task.history, self.problem
-        self.fit_seconds_ = time.perf_counter() - started
+        self.networks_, self.history_ = task.networks, task.history
         return self
 
     def predict_unrestored(self, X: Any) -> Any:

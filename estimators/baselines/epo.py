@@ -1,6 +1,5 @@
 """End-to-end predict-then-optimize: training the predictor on the cost of its decisions."""
 
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltof_gym.problems import Problem
 
-from .._training import seeded
 from ..deploy.runner import Runner
 from ..feasibility.base import Outcome
 from ..neural import NeuralEstimator
@@ -89,12 +87,11 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on features `X` and true parameters `y`."""
-        started = time.perf_counter()
         if y is None:
             raise ValueError("EPORegressor requires y to be passed, but the target y is None.")
         if self.loss not in ("auto", "regret", "spo+"):
             raise ValueError(f"loss must be 'auto', 'regret' or 'spo+', not {self.loss!r}.")
-        with seeded(self.random_state) as rng:
+        with self._fitting() as rng:
             task = self._new_task(X, y, rng)
             pretrain = self.pretrain and not task.networks
             model = fit_parameter_model(task) if pretrain else parameter_network(task)
@@ -111,8 +108,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
                 train_through_solver(task, model, rate)
         self.runner_ = Runner(model, task.X.shape[1])
         self.networks_, self.history_ = task.networks, task.history
-        self.mean_parameters_, self.problem_ = task.y.mean(0), self.problem
-        self.fit_seconds_ = time.perf_counter() - started
+        self.mean_parameters_ = task.y.mean(0)
         return self
 
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:

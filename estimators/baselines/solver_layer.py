@@ -152,4 +152,4 @@ class _ProjectedQP:
         assert cost is not None
         x = self.problem.linear_equalities.right_side(params) @ self.particular
         x = np.ascontiguousarray(x - (cost.linear_term(params) + x @ self.hessian) @ self.inverse)
-        return x, self.faces.project(x, params)[1] < 0
+        return x, self.faces.project(x, params) < 0

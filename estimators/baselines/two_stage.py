@@ -1,6 +1,5 @@
 """Predict the parameters, then solve."""
 
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -11,7 +10,6 @@ from sklearn.utils import get_tags
 
 from ltof_gym.problems import Problem
 
-from .._training import seeded
 from ..deploy.runner import Runner
 from ..parameter_model import fit_parameter_model
 from ..task import Task
@@ -72,13 +70,12 @@ class TwoStageRegressor(SolvingEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the parameters `y` to the features `X`. Without `y`, `predict` only solves."""
-        started = time.perf_counter()
         if self.regressor is not None and self.network is not None:
             raise ValueError("Give either regressor or network, not both.")
-        rows, params = self._fitting_data(X, y)
-        self.regressor_: Any = None
-        self.runner_: Runner | None = None
-        with seeded(self.random_state) as rng:
+        with self._fitting() as rng:
+            rows, params = self._fitting_data(X, y)
+            self.regressor_: Any = None
+            self.runner_: Runner | None = None
             task = Task(self.problem, rows, params, self.known_, rng)
             task.network_recipe, task.device = self.network, self.device
             if not self.known_ and self.regressor is None:
@@ -87,7 +84,6 @@ class TwoStageRegressor(SolvingEstimator):
                 targets = params[:, 0] if params.shape[1] == 1 else params
                 self.regressor_ = self._new_regressor(targets, rng).fit(self._named(rows), targets)
         self.history_, self.mean_parameters_ = task.history, params.mean(0)
-        self.problem_, self.fit_seconds_ = self.problem, time.perf_counter() - started
         return self
 
     def _new_regressor(self, targets: np.ndarray, rng: np.random.Generator) -> Any:

@@ -10,8 +10,9 @@ from ltof_gym.structure import LinearConstraints
 
 from ..task import Task
 from .active_set import project_rows
-from .base import Feasibility, Layer, Outcome
+from .base import Feasibility, Layer, Outcome, take
 from .closed_form import CompletionLayer, applying, dense_slope, row_lengths
+from .few_rows import FewRows
 
 #: The Gram matrix of this many inequalities and bounds takes 200 MB.
 MAX_FACES = 5_000
@@ -67,17 +68,14 @@ class Faces:
             excess -= params @ self.slope
         return excess
 
-    def project(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """Project rows that meet the equalities, in place.
-
-        Returns the faces' multipliers, and each row's count of steps, which is -1 if it failed.
-        """
+    def project(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
+        """Project rows that meet the equalities, in place. Returns their steps; -1 is failure."""
         excess = self.excess(x, params)
         multipliers, steps = np.zeros(excess.shape), np.empty(len(x), np.int64)
         project_rows(
             x, excess, self.gram, self.moves, self.tolerance, self.rank, multipliers, steps
         )
-        return multipliers, steps
+        return steps
 
 
 class PolytopeLayer(CompletionLayer):
@@ -106,6 +104,10 @@ class PolytopeLayer(CompletionLayer):
         excess = self.faces.excess(task.units.optima, task.units.params)
         active = min((excess > -1e-5).sum(1).mean(), self.faces.rank)
         work = active**2 * (active + excess.shape[1]) / 2
+        self.few_rows = None
+        if 0 < (count := len(equalities) + len(inequalities)) <= active / 4:
+            self.few_rows = FewRows(problem, equalities, inequalities, scale)
+            work = 50 * count * (problem.n_variables + count**2)
         # Where projecting is too slow to train through, the faces are penalized instead.
         self.is_cheap = bool(work < MAX_TRAINING_WORK)
         if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:
@@ -115,8 +117,19 @@ class PolytopeLayer(CompletionLayer):
         if not self.is_cheap:
             return super().project(x, params)
         rows = np.array(super().project(x, params).detach().cpu().numpy(), order="C")
-        self.faces.project(rows, None if params is None else params.cpu().numpy())
+        self.project_array(rows, None if params is None else params.cpu().numpy())
         return torch.as_tensor(rows, device=x.device)
+
+    def project_array(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
+        """Project rows that meet the equalities, in place, and return their counts of steps."""
+        if self.few_rows is None:
+            return self.faces.project(x, params)
+        steps = self.few_rows.project(x, params)
+        if len(left := np.flatnonzero(steps < 0)):
+            rest = x[left]
+            steps[left] = self.faces.project(rest, take(params, left))
+            x[left] = rest
+        return steps
 
     def infeasible(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
         if not self.is_whole:
@@ -132,7 +145,7 @@ class PolytopeLayer(CompletionLayer):
         return np.minimum(np.maximum(x, self.problem.lower), self.problem.upper)
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        moved = self.faces.project(x, params)[1] > 0
+        moved = self.project_array(x, params) > 0
         x, outcome = super().restore(self.clip(x), params)
         return x, np.maximum(outcome, moved * np.int8(Outcome.RESTORED))
 

@@ -93,7 +93,7 @@ class Refinement(nn.Module):
         """The layer's projection. An array must meet the equalities, and is overwritten."""
         if ops.is_tensor(x):
             return self.layer.project(x, params if self.layer.known else None)
-        self.layer.faces.project(x, params)
+        self.layer.project_array(x, params)
         return x
 
     def choose_steps(self, x: Tensor, params: Tensor, natural_step: float, floor: float) -> None:

@@ -203,3 +203,11 @@ def test_predict_holds_one_chunk_at_a_time(fitted):
     tracemalloc.stop()
     assert peak < 1.3 * x.nbytes
     np.testing.assert_array_equal(x[-len(X) :], fitted.predict(X))
+
+
+def test_a_failed_refit_keeps_the_last_model():
+    model = quick().fit(X, Y)
+    expected = model.predict(X)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(X[:, :3], Y * np.nan)
+    np.testing.assert_array_equal(model.predict(X), expected)

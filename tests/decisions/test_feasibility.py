@@ -93,6 +93,26 @@ def test_iterative_restoration_lands_beside_the_point_that_ipopt_finds(problem):
     np.testing.assert_allclose(restored(layer, points[3:4].copy())[0], x[3:4], atol=1e-10)
 
 
+@pytest.mark.parametrize("known", [False, True])
+def test_newtons_method_for_few_rows_agrees_with_the_active_set_method(known):
+    sectors = LinearConstraints(
+        np.kron(np.eye(3), np.ones(10)), np.full(3, 0.4), np.eye(3, 30) / 50
+    )
+    rows = sectors if known else row(sectors.matrix, sectors.offset)
+    problem = Nearest(
+        30, bounds=(0, 0.25), linear_equalities=row(np.ones(30), 1), linear_inequalities=rows
+    )
+    params = noisy_data(100, 30)[1].clip(-2, 2) if known else None
+    layer = build(problem, params=params)[2]
+    points = np.random.default_rng(4).normal(size=(100, 30)) * np.logspace(-2, 2, 100)[:, None]
+    points -= (points.sum(1, keepdims=True) - 1) / 30
+    newton, active_set = points.copy(), points.copy()
+    assert (layer.few_rows.project(newton, params) >= 0).mean() > 0.95
+    layer.project_array(newton, params)
+    assert layer.faces.project(active_set, params).min() >= 0
+    np.testing.assert_allclose(newton, active_set, atol=1e-7)
+
+
 def test_rows_that_a_weaker_layer_leaves_infeasible_go_to_the_solver():
     problem = SETS["Polytope"]
     x, outcome = restored(build(problem, "box")[2], np.array([np.zeros(6), np.ones(6)]))
