@@ -63,7 +63,12 @@ def suits_search(task: Task) -> bool:
     if problem.quadratic_cost is not None and problem.quadratic_cost.hessian is not None:
         return False
     matrices = Linearization.of(task)
-    return matrices is not None and matrices.cost.hessian is None
+    if matrices is None or matrices.cost.hessian is not None:
+        return False
+    # Hinges on unknown parameters round the vertices off. A network alone suits that, unless it
+    # must also keep many constraints.
+    smooth = len(matrices.priced) and not any(map(np.any, problem.uncertain_constraints))
+    return not (smooth and sum(map(len, problem.uncertain_constraints)) <= 1)
 
 
 class _Imitation(Learner):

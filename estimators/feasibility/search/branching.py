@@ -14,6 +14,7 @@ from .dual_simplex import (
     optimize,
     read_solution,
 )
+from .exchange import improve
 
 FAILED, FEASIBLE, PROVEN = 0, 1, 2
 INTEGRALITY = 1e-8
@@ -21,6 +22,7 @@ INTEGRALITY = 1e-8
 GAIN = 1e-6
 #: A row with no feasible point yet may go this many pivots past its budget.
 PATIENCE = 5_000
+CLOSED = (np.inf, 0)
 
 
 @compiled
@@ -76,6 +78,8 @@ def _branching_row(
 @compiled
 def _search(
     basis: Basis,
+    matrix: np.ndarray,
+    costs: np.ndarray,
     floor: np.ndarray,
     ceiling: np.ndarray,
     integer: np.ndarray,
@@ -85,48 +89,52 @@ def _search(
 ) -> tuple[int, int]:
     """Dive from the open node of least bound, again and again; return the verdict and pivots."""
     lower, upper, ratios = floor.copy(), ceiling.copy(), np.empty(len(basis.values))
-    # A node is its parent, the variable branched on, and that variable's bounds.
+    # A node is its parent, the variable branched on, and that variable's bounds. 0 is the root.
     nodes = [(0, 0, floor[0], ceiling[0])]
-    waiting = [(0.0, 0)]
-    waiting.pop()
+    # An open node is a bound on its cost, and its number. The last one's sibling is kept apart.
+    waiting, sibling = [CLOSED], CLOSED
     node, spent, cutoff, complete, guessed = 0, 0, np.inf, True, len(guess) == 0
     while True:
         verdict, pivots = optimize(basis, lower, upper, cutoff, ratios)
         spent += 1 + pivots
         complete &= verdict != STOPPED
-        dive = -1
+        following, sibling = sibling, CLOSED
         if verdict == OPTIMAL:
             cost = dot(basis.reduced_costs, basis.values)
             row, down, up = _branching_row(basis, lower, upper, integer)
             if row < 0:
                 if not read_solution(basis, lower, upper, x):
                     return FAILED, spent
+                # The first solve, if whole, is optimal already.
+                if spent > 1 + pivots:
+                    improve(matrix, costs, floor, ceiling, integer, x)
+                    cost = dot(costs, x)
                 cutoff = cost - GAIN * abs(cost) - 1e-9
             elif not guessed:
-                guessed = True
-                for j in range(len(guess)):
-                    if integer[j]:
-                        lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
-                heapq.heappush(waiting, (cost, 0))
-                node = -1
+                guessed, sibling = True, (cost, 0)
+                for j in np.flatnonzero(integer):
+                    lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
                 continue
-            elif node >= 0:
+            else:
+                if following[0] < cutoff:
+                    heapq.heappush(waiting, following)
                 variable, below = basis.basic[row], np.floor(basis.basic_values[row])
+                following, sibling = (cost + down, len(nodes)), (cost + up, len(nodes) + 1)
                 nodes.append((node, variable, lower[variable], below))
                 nodes.append((node, variable, below + 1, upper[variable]))
-                rise = up < down
-                if len(guess) and max(up, down) + cost < cutoff:
-                    rise = (x if cutoff < np.inf else guess)[variable] > below + 0.5
-                heapq.heappush(waiting, (cost + (down if rise else up), len(nodes) - 1 - rise))
-                dive = len(nodes) - 2 + rise if cost + (up if rise else down) < cutoff else -1
-        if dive < 0 and (len(waiting) == 0 or waiting[0][0] >= cutoff):
-            return (FAILED if cutoff == np.inf else PROVEN if complete else FEASIBLE), spent
+                if up < down:
+                    following, sibling = sibling, following
+        if following[0] >= cutoff:
+            following, sibling = sibling, CLOSED
+        if following[0] >= cutoff:
+            if waiting[0][0] >= cutoff:
+                return (FAILED if cutoff == np.inf else PROVEN if complete else FEASIBLE), spent
+            following = heapq.heappop(waiting)
         if spent > budget + (PATIENCE if cutoff == np.inf else 0):
             return (FAILED if cutoff == np.inf else FEASIBLE), spent
-        if dive < 0:
-            for j in range(len(integer)):
-                lower[j], upper[j] = floor[j], ceiling[j]
-        node = ancestor = dive if dive >= 0 else heapq.heappop(waiting)[1]
+        node = ancestor = following[1]
+        for j in range(len(integer)):
+            lower[j], upper[j] = floor[j], ceiling[j]
         while ancestor:
             ancestor, variable, low, high = nodes[ancestor]
             lower[variable], upper[variable] = max(lower[variable], low), min(upper[variable], high)
@@ -134,6 +142,7 @@ def _search(
 
 @compiled
 def search_rows(
+    matrices: np.ndarray,
     tableaus: np.ndarray,
     basic: np.ndarray,
     nonbasic: np.ndarray,
@@ -152,9 +161,7 @@ def search_rows(
     `basis` is work space. `guesses` may have no columns. One tableau or row of bounds serves all.
     """
     for row in range(len(costs)):
-        _start(basis, tableaus[row % len(tableaus)], basic, nonbasic, costs[row])
-        own = row % len(lower)
-        verdict, spent = _search(
-            basis, lower[own], upper[own], integer, guesses[row], budget, x[row]
-        )
-        report[row, 0], report[row, 1] = verdict, spent
+        which, own = row % len(tableaus), row % len(lower)
+        _start(basis, tableaus[which], basic, nonbasic, costs[row])
+        program = (matrices[which], costs[row], lower[own], upper[own], integer)
+        report[row, 0], report[row, 1] = _search(basis, *program, guesses[row], budget, x[row])

@@ -54,7 +54,8 @@ class Tableau:
         self.nudge = 1e-9 * pull * np.random.default_rng(0).uniform(1, 2, n)
         # In tableau entries: a pivot also has a fixed cost.
         self.work_per_pivot = matrix.size + 2_000
-        self.tableau, self.integer = self._scaled(matrix), np.zeros(n, dtype=bool)
+        self.matrix = self.tableau = self._scaled(matrix)
+        self.integer = np.zeros(n, dtype=bool)
         self.basic, self.nonbasic = n + np.arange(rows), np.arange(n)
         if example.matrices is None:
             found, basis = self._run(example, None, 0)
@@ -75,8 +76,9 @@ class Tableau:
         basis = Basis(np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n))
         costs = case.costs * self.sizes
         costs = costs / (np.abs(costs).max(1, keepdims=True) + 1e-300) + self.nudge
+        own = None if case.matrices is None else self._scaled(case.matrices)
         arguments = (
-            self.tableau[None] if case.matrices is None else self._scaled(case.matrices),
+            *((self.matrix[None], self.tableau[None]) if own is None else (own, own)),
             self.basic,
             self.nonbasic,
             costs,
