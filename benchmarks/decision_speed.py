@@ -5,6 +5,7 @@ python -m benchmarks.decision_speed
 
 import argparse
 import copy
+import tracemalloc
 from collections.abc import Callable
 from typing import Any
 
@@ -96,13 +97,29 @@ def nonconvex(depth: int, seed: int) -> None:
     report(f"nonconvex depth {depth}, batches against one start", ratio, at_least=200)
 
 
+def memory() -> None:
+    """What `predict` holds beyond its input and output, on a million rows of each task."""
+    for make in (make_portfolio, make_nonconvex_qp):
+        problem, X, y = make(2_000, random_state=0)
+        model, many = LtOFRegressor(problem, epochs=2).fit(X, y), np.tile(X, (500, 1))
+        model.predict(X)
+        tracemalloc.start()
+        size = model.predict(many).nbytes
+        extra = (tracemalloc.get_traced_memory()[1] - size) / 2**20
+        tracemalloc.stop()
+        report(f"{type(problem).__name__}, MB for a million rows", extra, at_most=300)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", nargs="+", default=["portfolio", "nonconvex"])
     parser.add_argument("--depths", nargs="+", type=int, default=[1, 4, 8])
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--memory", action="store_true", help="measure memory instead")
     args = parser.parse_args()
     with threadpool_limits(1):
+        if args.memory:
+            return memory()
         for task in args.tasks:
             for depth in args.depths:
                 {"portfolio": portfolio, "nonconvex": nonconvex}[task](depth, args.seed)

@@ -24,7 +24,10 @@ from .measure import peak_megabytes, report
 
 TRAINING_ROWS = 8_000
 #: Each task's generator and test rows. A nonconvex reference takes about 35 ms a row.
-TASKS = {"portfolio": (make_portfolio, 2_000), "nonconvex": (make_nonconvex_qp, 300)}
+TASKS: dict[str, tuple[Any, int]] = {
+    "portfolio": (make_portfolio, 2_000),
+    "nonconvex": (make_nonconvex_qp, 300),
+}
 #: The two-stage model takes the best of these on its validation rows; "auto" gets no such search.
 NETWORKS = (None, (256, 128), partial(MLP, hidden=(256,), activation=nn.SiLU))
 

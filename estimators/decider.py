@@ -8,6 +8,7 @@ from ltof_gym import ops
 from ltof_gym.problems import Problem
 
 from .feasibility.base import Layer, Outcome
+from .methods.refinement import Refined
 
 
 class Decider(nn.Module):
@@ -30,13 +31,13 @@ class Decider(nn.Module):
         super().__init__()
         self.model, self.layer = model, layer
         self.whole = None if layer.problem is problem else problem
-        self.refinement = getattr(model, "refinement", None)
+        self.refinement = model.refinement if isinstance(model, Refined) else None
         needs_estimate = layer.reads_estimate or self.whole or self.refinement
         self.predictor = predictor if needs_estimate else None
 
     def forward(self, rows: Tensor) -> Tensor:
         params = rows if self.predictor is None else self.predictor(rows)
-        raw = self.model(rows) if self.refinement is None else self.model.proxy(params)
+        raw = self.model.proxy(params) if isinstance(self.model, Refined) else self.model(rows)
         x = self.layer(raw, rows if self.layer.known else None)
         if self.layer.exact:
             return self.complete(self.refinement(x, params) if self.refinement else x, params)

@@ -127,8 +127,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             with seeded(self.random_state) as rng:
                 yield rng
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__ = before
             raise
         self.problem_, self.fit_seconds_ = self.problem, time.perf_counter() - started
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -127,7 +127,7 @@ class LtOFRegressor(NeuralEstimator):
     def predict_unrestored(self, X: Any) -> Any:
         """The method's own decisions, before the feasibility layer. They may be infeasible."""
         rows = prediction_rows(self, X)
-        decider = self.runner_.module
+        decider = self._decider
         x = Runner(decider.model, rows.shape[1])(rows)
         if decider.whole is not None:
             x = decider.complete(x, rows if self.known_ else self._estimate(rows))
@@ -136,7 +136,7 @@ class LtOFRegressor(NeuralEstimator):
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:
         """A fast, thread-safe function from one 1-D row to one decision, equal to `predict`."""
         check_is_fitted(self)
-        step, finish = self.runner_.step(), self.runner_.module.finish
+        step, finish = self.runner_.step(), self._decider.finish
         if self.layer_.exact:
             return step
 
@@ -151,10 +151,14 @@ class LtOFRegressor(NeuralEstimator):
     @property
     def layer_(self) -> Layer:
         """The fitted feasibility layer."""
-        return self.runner_.module.layer
+        return self._decider.layer
+
+    @property
+    def _decider(self) -> Decider:
+        return cast(Decider, self.runner_.module)
 
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
-        return self.runner_.module.finish(self.runner_(rows), rows)
+        return self._decider.finish(self.runner_(rows), rows)
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
         assert self.parameter_runner_ is not None

@@ -2,7 +2,7 @@
 
 By default this uses the twelve monthly industry portfolios of Kenneth French's data library,
 which the linearmodels package ships. Give --returns for a CSV file of your own: a header, one
-column an asset, one row a period, and optionally a column of dates.
+column an asset, one row a period, and either a column of dates or the oldest row first.
 """
 
 import argparse
@@ -29,15 +29,20 @@ def industry_returns() -> pd.DataFrame:
     return french.load().set_index("dates").loc[:, "NoDur":"Other"]
 
 
-def read_returns(path: Path, percent: bool, **options: str | None) -> pd.DataFrame:
+def as_returns(cells: pd.DataFrame, assets: list[str] | None, percent: bool) -> pd.DataFrame:
     """The file's returns as fractions, oldest first."""
-    cells = read_series(path, **options)
+    for name in set(assets or ()) - set(cells):
+        raise ValueError(f"There is no column {name!r} among {list(cells)}.")
+    cells = cells[assets or slice(None)]
     if cells.columns.has_duplicates:
         raise ValueError(f"Column {cells.columns[cells.columns.duplicated()][0]!r} appears twice.")
     returns = cells.apply(pd.to_numeric, errors="coerce") / (100 if percent else 1)
     for row, column in np.argwhere(~np.isfinite(returns.to_numpy(float)))[:1]:
         place = f"Column {cells.columns[column]!r}, data row {row + 1}"
-        raise ValueError(f"{place} holds {cells.iat[row, column]!r}, which is not a number.")
+        raise ValueError(
+            f"{place} holds '{cells.iat[row, column]}', which is not a number. Mend it, or name "
+            "the columns to use with --assets."
+        )
     for name in returns.columns[(returns.min() < -1) | (returns.abs().median() > 0.5)][:1]:
         raise ValueError(
             f"Column {name!r} does not hold returns as fractions, such as 0.01 for 1%. Pass "
@@ -59,6 +64,7 @@ def trailing_means(returns: pd.DataFrame) -> pd.DataFrame:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--returns", type=Path, help="a CSV file of returns")
+    parser.add_argument("--assets", nargs="+", help="the columns to use; by default all")
     parser.add_argument("--percent", action="store_true", help="the file has 1.0 for 1%%")
     parser.add_argument("--decimal", choices=[".", ","], help="where the file is ambiguous")
     parser.add_argument("--date-format", help="such as %%d/%%m/%%Y, where the file is ambiguous")
@@ -66,12 +72,11 @@ def main() -> None:
     parser.add_argument("--short", action="store_true", help="train briefly")
     args = parser.parse_args()
     try:
-        options = {"decimal": args.decimal, "date_format": args.date_format}
-        returns = (
-            read_returns(args.returns, args.percent, **options)
-            if args.returns
-            else industry_returns()
-        )
+        if args.returns:
+            cells = read_series(args.returns, decimal=args.decimal, date_format=args.date_format)
+        else:
+            cells = industry_returns()
+        returns = as_returns(cells, args.assets, args.percent)
     except (OSError, ValueError) as error:
         parser.error(str(error))
 

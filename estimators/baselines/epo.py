@@ -98,7 +98,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
             rate = 1e-3 if self.pretrain else 1e-2
             self.proxy_ = None if self.proxy is None else self._fit_proxy(task)
             if self.proxy_ is not None:
-                learner = ThroughProxy(task, model, self.proxy_.runner_.module)
+                learner = ThroughProxy(task, model, self.proxy_._decider)
                 task.train(
                     learner, task.split(task.X, task.y), "EPO", steps=600, learning_rate=rate
                 )

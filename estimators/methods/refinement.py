@@ -32,7 +32,7 @@ class Descent(nn.Module):
         super().__init__()
         self.problem, self.metric = task.problem, task.units.scale**2 / task.units.cost
         self.tangent = layer if isinstance(layer, PolytopeLayer) else None
-        self.limit = 1e4 * float(task.units.scale.max())
+        self.limit = 1e4 * task.units.scale
 
     def context(self, params: ops.Array) -> ops.Array:
         """What every step needs of the parameters: for a quadratic cost, its linear term."""
@@ -45,9 +45,11 @@ class Descent(nn.Module):
         if cost is None:
             move = cost_gradient(self.problem, x, move) * ops.like(self.metric, x)
             # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
-            move = torch.where(move.isnan(), 0.0, move).clamp(-self.limit, self.limit)
+            move = torch.where(move.isnan(), 0.0, move)
         elif cost.hessian is not None:
             move = torch.addmm(move, x, ops.like(cost.hessian * self.metric, x))
+        # Projections lose digits far out, so wild parameters must not throw a row there.
+        move = ops.clip(move, -self.limit, self.limit)
         return move if self.tangent is None else self.tangent.along_equalities(move)
 
 
@@ -93,6 +95,7 @@ class Refinement(nn.Module):
         """The layer's projection. An array must meet the equalities, and is overwritten."""
         if ops.is_tensor(x):
             return self.layer.project(x, params if self.layer.known else None)
+        assert isinstance(self.layer, PolytopeLayer)
         self.layer.project_array(x, params)
         return x
 

@@ -205,6 +205,16 @@ def test_predict_holds_one_chunk_at_a_time(fitted):
     np.testing.assert_array_equal(x[-len(X) :], fitted.predict(X))
 
 
+@pytest.mark.parametrize("upper", [None, 0.4])
+def test_wild_known_parameters_still_give_feasible_decisions(upper):
+    problem = Portfolio(PROBLEM.covariance)
+    problem.upper[:] = upper or np.inf
+    model = quick(problem).fit(Y)
+    assert model.runner_.module.refinement.steps
+    wild = Y * np.logspace(0, 300, len(Y))[:, None]
+    assert problem.violation(model.predict(wild), Y).max() < 1e-6
+
+
 def test_a_failed_refit_keeps_the_last_model():
     model = quick().fit(X, Y)
     expected = model.predict(X)
