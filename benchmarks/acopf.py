@@ -17,9 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from estimators import LtOFRegressor, TwoStageRegressor
-from estimators.baselines.safety_margins import SafetyMarginRegressor
-from estimators.feasibility import PowerFlowRepair
+from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
+from estimators.feasibility.power_flow import PowerFlowLayer, PowerFlowRepair
 from ltof_gym.datasets import make_acopf
 from ltof_gym.metrics import assess
 from ltof_gym.problems import ACOPF
@@ -136,6 +135,7 @@ def methods(data: Path, buses: int) -> None:
         starts = {"network": raw}
         if method == "auto":
             starts["no network, the mean optimum"] = np.tile(raw.mean(0), (len(raw), 1))
+        assert isinstance(model.layer_, PowerFlowLayer)
         defaults, repairer = PowerFlowRepair(), model.layer_.repairer
         for name, start in starts.items():
             for minimize_cost in (False, True):

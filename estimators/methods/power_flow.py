@@ -35,8 +35,10 @@ class SelfLabelled(Method):
     def train(self, task: Task, layer: Layer) -> nn.Module:
         if self.n_labels is not None and self.n_labels < 1:
             raise ValueError(f"n_labels must be positive, not {self.n_labels}.")
-        shared = isinstance(layer, PowerFlowLayer)
-        repairer = layer.repairer if shared else fit_repairer(task, "SelfLabelled")
+        if isinstance(layer, PowerFlowLayer):
+            repairer = layer.repairer
+        else:
+            repairer = fit_repairer(task, "SelfLabelled")
         problem = task.problem
         count = self.n_labels or np.clip(
             LABEL_VALUES // problem.n_variables, MIN_LABELS, MAX_LABELS

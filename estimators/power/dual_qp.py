@@ -11,7 +11,7 @@ import numpy as np
 
 from ltof_gym.problems.acopf.kernels import kernel
 
-from ..feasibility.active_set import drop_active
+from ..cholesky import drop_active
 
 #: Softens each row by this share of its own curvature, so dependent rows need no special case.
 SOFTNESS = 1e-11

@@ -175,7 +175,7 @@ def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) 
 @kernel
 def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
     """Set the bounds of a new step, activate what is likely to bind, and return how many."""
-    n, size = len(m.lower), np.int64(0)
+    n, size = len(m.lower), 0
     for row in range(rows):
         if row < n:
             x = s.points[BASE, row]

@@ -71,8 +71,9 @@ class Repairer(Specification):
         except IndexError:
             memory = (newton.make_work(circuit), *make_scratch(circuit, model))
         x, outcomes = np.array(x, float, order="C"), np.empty(len(x), np.int8)
+        work, scratch, qp = memory
         settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
-        sqp.repair_rows(circuit, model, *memory, *settings, x, writable(loads), outcomes)
+        sqp.repair_rows(circuit, model, work, scratch, qp, *settings, x, writable(loads), outcomes)
         spare.append(memory)
         return x, outcomes
 
@@ -97,9 +98,13 @@ class Repairer(Specification):
         weakest = np.hypot(*circuit.admittance[:, 2:].T).min(initial=1.0)
         tolerance = max(circuit.tolerance, float(problem.tolerance * weakest / 20))
         model = Model(
-            *map(writable, (problem.lower, problem.upper, self.optima.mean(0), self.inverse)),
+            writable(problem.lower),
+            writable(problem.upper),
+            writable(self.optima.mean(0)),
+            writable(self.inverse),
             form.limited.astype(np.int64),
-            *map(writable, (form.sign, form.bound - problem.margins)),
+            writable(form.sign),
+            writable(form.bound - problem.margins),
             self.softness + np.zeros(len(form.bound)),
             self.familiar.copy(),
             writable(self.usual_side),

@@ -20,6 +20,7 @@ MAX_CORRECTIONS = 6
 MAX_HALVINGS = 6
 #: A step that is not the last is corrected only until this much violation is left.
 ROUGH = 2e-3
+UNBOUNDED = 1e9
 #: A row's verdict. An unsettled row is feasible, but was still moving at its last step.
 UNCHANGED, MOVED, UNSETTLED, INFEASIBLE = range(4)
 
@@ -76,7 +77,7 @@ def repair_rows(
         for j in range(n):
             points[NEAREST, j] = x[j]
             x[j] = min(max(x[j], m.lower[j]), m.upper[j])
-        cost, worst = _visit(c, m, w, s, x, loads, np.bool_(False))
+        cost, worst = _visit(c, m, w, s, x, loads, False)
         _copy(x, points[BEST])
         # Points rank by their violation, and feasible ones by their cost.
         least, cheapest, moved = max(worst, m.accepted), cost, False
@@ -97,10 +98,10 @@ def repair_rows(
             cost_before, worst_before, nearest = cost, worst, math.inf
             for _ in range(MAX_CORRECTIONS):
                 size, trial_bend = lin.propose(m, s, q, x, size, rows, pace, pace * minimize_cost)
-                cost, worst = _visit(c, m, w, s, x, loads, np.bool_(True))
+                cost, worst = _visit(c, m, w, s, x, loads, True)
                 if worst >= nearest:
                     _copy(points[NEAREST], x)
-                    cost, worst = _visit(c, m, w, s, x, loads, np.bool_(True))
+                    cost, worst = _visit(c, m, w, s, x, loads, True)
                     break
                 bend = trial_bend
                 lin.remember(s, q, rows, pace)
@@ -123,5 +124,12 @@ def repair_rows(
             improved = worst < worst_before or (worst <= ROUGH and cost < cost_before)
             pace = min(1.0, 2 * pace) if improved else pace / 2
         _copy(points[BEST], x)
+        if steps > 1 and least <= m.accepted:
+            # A long path could have led to a solution that a fresh power flow does not find.
+            _copy(x, points[BASE])
+            for k in range(len(s.allowance)):
+                s.allowance[k] = UNBOUNDED if m.softness[k] > 0 else 0.0
+            if _visit(c, m, w, s, x, loads, False)[1] > 1.5 * m.accepted:
+                least = math.inf
         verdict = UNSETTLED if not done else MOVED if moved else UNCHANGED
         verdicts[row] = verdict if least <= m.accepted else INFEASIBLE

@@ -9,8 +9,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 
 import estimators
-from estimators import LtOFRegressor, TwoStageRegressor
-from estimators.baselines.safety_margins import SafetyMarginRegressor
+from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
 from estimators.feasibility import PowerFlowRepair
 from estimators.power import dual_qp, repairer
 from ltof_gym.datasets import make_acopf, make_portfolio

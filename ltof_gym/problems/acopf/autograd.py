@@ -19,7 +19,8 @@ class PowerFlow(torch.autograd.Function):
     ) -> tuple[Tensor, Tensor]:
         rows = [tensor.detach().cpu().double().numpy().copy() for tensor in (x, loads)]
         slots = len(circuit.held)
-        values, converged = power_flow.solve(circuit, *rows, np.append(np.arange(slots), wanted))
+        with_state = np.append(np.arange(slots), wanted)
+        values, converged = power_flow.solve(circuit, rows[0], rows[1], with_state)
         context.solved = circuit, rows, values[:, :slots], wanted, converged
         flags = torch.tensor(converged, device=x.device)
         context.mark_non_differentiable(flags)

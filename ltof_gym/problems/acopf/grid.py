@@ -144,6 +144,7 @@ class Grid:
     def _check(self) -> None:
         buses, nodes, branches = self.buses, self.nodes, self.branches
         generators = self.generators.take(self.generators.node >= 0)
+        table: Table
         for table, values, what in (
             (buses, buses.load, "load"),
             (nodes, nodes.shunt, "shunt"),
@@ -151,7 +152,7 @@ class Grid:
             (generators, generators.cost, "cost"),
         ):
             table.refuse(~np.isfinite(values).all(1), f"the {what} is not a finite number")
-        self.check_supplied(buses.load.any(1))
+        self.check_supplied((buses.load != 0).sum(1) > 0)
         branches.refuse(
             ~np.isfinite(branches.admittance).all((1, 2)),
             "the impedance is zero or not a number; join such buses into one",

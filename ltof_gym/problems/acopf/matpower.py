@@ -163,8 +163,12 @@ def _generators(
         "mpc.gencost has fewer coefficients than its fourth column says": ~np.isin(
             terms, range(gencost.shape[1] - 3)
         ),
+        # A pump that draws next to no reactive power is just a generator with a negative range.
         "dispatchable loads with a fixed power factor are not supported": (
-            (active[:, 0] < 0) & (active[:, 1] == 0) & (reactive == 0).any(1) & reactive.any(1)
+            (active[:, 0] < 0)
+            & (active[:, 1] == 0)
+            & (reactive == 0).any(1)
+            & (abs(reactive).sum(1) > -0.01 * active[:, 0])
         ),
         "capability curves (PC1, PC2) are not supported": (
             np.diff(table[:, 10:12]).any(1) & table[:, 12:16].any(1)

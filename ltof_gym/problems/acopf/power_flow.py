@@ -1,11 +1,12 @@
 """The power flow of many rows, on NumPy arrays, with its reverse-mode derivative."""
 
+import numba
 import numpy as np
 
 from . import block_lu, newton
 from .block_lu import indices
-from .kernels import compiled
 from .formulation import Formulation
+from .kernels import compiled
 from .newton import Circuit, Work
 
 
@@ -38,7 +39,7 @@ def make_circuit(formulation: Formulation, start: np.ndarray) -> Circuit:
 
 def writable(rows: np.ndarray) -> np.ndarray:
     """`rows` in the one array type that the kernels are compiled for."""
-    return np.require(rows, np.float64, "CW")
+    return np.require(rows, np.float64, ("C", "W"))
 
 
 def solve(
@@ -111,7 +112,7 @@ def _gradients(
         newton.linearize(c, w)
         for k in range(len(wanted)):
             if weights[row, k] != 0:
-                newton.seed(c, w, np.int64(wanted[k]), weights[row, k], seeds, np.int64(0))
+                newton.seed(c, w, numba.int64(wanted[k]), weights[row, k], seeds, 0)
         newton.pull_back(c, w, seeds, by_x[row : row + 1])
         for slot in range(slots):
             by_schedule[row, slot] = seeds[slots + slot, 0]

@@ -105,7 +105,7 @@ class ACOPF(Problem):
 
     @checked
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The generation cost an hour."""
+        """The generation cost an hour; without the slack's power where the power flow diverges."""
         slack_power, _ = self._quantities(x, params, self.formulation.slack_surplus)
         return self.formulation.cost(x, slack_power)
 
@@ -185,7 +185,7 @@ class ACOPF(Problem):
         if len(dead):
             loaded = np.zeros(self.n_parameters, bool)
             loaded[dead] = (abs(params[:, dead]) > self.tolerance * grid.base_mva).any(0)
-            grid.check_supplied(loaded.reshape(2, -1).any(0))
+            grid.check_supplied(np.logical_or(*loaded.reshape(2, -1)))
         return params
 
     def make_solver(self) -> RowSolver:
