@@ -40,7 +40,7 @@ class LearnedPolicy(BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """The admissible action ``[u, delta]`` for each observation."""
-        rows = prediction_rows(self, X)
+        rows = prediction_rows(self, X, chunked=True)
         return self.runner_(rows) if self.repair_ is None else in_chunks(self._repaired, rows)
 
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:
@@ -64,7 +64,7 @@ class LearnedPolicy(BaseEstimator):
         results, n = self.runner_(rows), self.system_.n_actions
         unsafe = results[:, -1] < 0
         if unsafe.any():
-            results[unsafe, :n] = _mend(self.repair_, rows[unsafe], results[unsafe])
+            results[unsafe, :n] = _mend(self.repair_, rows[unsafe].astype(float), results[unsafe])
         return results[:, :n]
 
     def _exact_module(self) -> nn.Module:

@@ -12,8 +12,11 @@ from .value import TerminalValue
 
 #: A loop this many scales from the steady state counts less, and at twice that it starts anew.
 FAR = 8.0
+#: A loop counts less where the cost to go is more than this many times as steep as is usual.
+STEEP = 3.0
+#: The weight of a scenario's first stretch, which often starts where no policy would lead.
+FIRST_WEIGHT = 0.1
 VALIDATION_STEPS = 120
-K = dict(cv=1.0, critic=1.0, steep=3, first=0.1)
 
 
 class RolloutLearner(Learner):
@@ -56,15 +59,15 @@ class RolloutLearner(Learner):
         with torch.no_grad():
             distance = network.states(torch.stack(run.states)).abs().amax((0, 2))
             weight = (FAR / distance).clamp(max=1) ** 4 / (len(distance) * self.n_steps)
-            steep = self.value(network, run.states[0], previews[0]).norm(dim=1)
-            weight = weight * (K["steep"] * steep.median() / steep).clamp(max=1)
-            weight = torch.where(self.steps == self.n_steps, K["first"] * weight, weight)
+            steep = self.value(network, run.states[0], previews[0]).norm(dim=1) + 1e-12
+            weight = weight * (STEEP * steep.median() / steep).clamp(max=1)
+            weight = torch.where(self.steps == self.n_steps, FIRST_WEIGHT * weight, weight)
             terminal = self.value(network, self.state, previews[-1]) / network.states.scale
             # The gradient at a rounded action mostly says "undo the rounding". Without that known
             # part it is the gradient at the relaxed action, which is where the policy decides.
-            undo = 2 * K["cv"] * (run.actions - run.relaxed) @ self.value.curvature
+            undo = 2 * (run.actions - run.relaxed) @ self.value.curvature
         guide = (terminal * run.states[-1]).sum(1) - (undo * run.actions).sum((0, 2))
-        steer = weight @ guide + K["critic"] * self._value_loss()
+        steer = weight @ guide + self._value_loss()
 
         # The last steps are left out, because their gradients are mostly the value's own.
         taught = slice(0, self.n_steps - self.n_steps // 4, 4)

@@ -11,7 +11,7 @@ from torch import nn
 
 from estimators._training import History, Schedule, train
 from estimators.rounding import NearestRounding, Rounding, as_rounding
-from ltof_gym.systems import ControlSystem
+from ltof_gym.systems import ControlSystem, is_linear
 
 from .learner import RolloutLearner
 from .network import PolicyNetwork
@@ -21,11 +21,14 @@ from .scenarios import Scenarios
 from .units import Units
 from .value import TerminalValue
 
-EPOCHS, UPDATES_PER_EPOCH = 6, 50
-HIDDEN, BATCH_SIZE, LEARNING_RATE, ROLLOUT_STEPS = (64, 48), 256, 2e-2, 16
-#: The extra weights that are tried on the regulator, as shares of a full-scale stage cost.
-EXTRA_WEIGHTS = (0.03, 1.0)
+HIDDEN, BATCH_SIZE, ROLLOUT_STEPS, UPDATES_PER_EPOCH = (64, 48), 256, 12, 50
+#: Epochs and learning rate where the regulator is right but for bounds and integers, and where
+#: prices, equipment limits or nonlinearity leave much more to learn.
+SHORT_TRAINING, LONG_TRAINING = (5, 2e-2), (12, 1e-2)
+#: The regulator's extra weights: none for a tracking cost, and some where it has only prices.
 PLAIN, ECONOMIC = (0.0, 1e-6, 0.0), (0.1, 0.1, 0.0)
+#: Other values that are tried for each weight, and the share of the cost that one must save.
+EXTRA_WEIGHTS, LEAST_GAIN = (0.03, 1.0), 0.25
 TRIAL_ROWS, TRIAL_STEPS = 128, 32
 
 
@@ -68,15 +71,21 @@ def train_policy(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
     if task.epochs is not None:
         one_pass = len(scenarios.training_rows) * scenarios.n_steps / (batch_size * n_steps)
         updates = min(updates, math.ceil(one_pass))
-    rate = task.learning_rate or LEARNING_RATE
-    schedule = Schedule(task.epochs or EPOCHS, batch_size, rate, warmup=0.05)
+    system = task.system
+    priced = bool(system.price_names) or system.linear_cost.any()
+    regular = is_linear(system) and system.Q.any() and not (priced or system.n_memory)
+    epochs, rate = SHORT_TRAINING if regular else LONG_TRAINING
+    schedule = Schedule(task.epochs or epochs, batch_size, task.learning_rate or rate, warmup=0.05)
     rows, validation = [scenarios.draw(updates * batch_size)], [scenarios.validation_rows]
     train(learner, rows, validation, schedule, task.history, device=task.device)
     return parts
 
 
 def untrained_policy(task: Task, scenarios: Scenarios) -> tuple[PolicyNetwork, Regulator]:
-    """A network around the regulator that does best on the real plant, and that regulator."""
+    """A network around the regulator that does best on the real plant, and that regulator.
+
+    The regulator comes with the curvature of the plant's own cost, free of any extra weight.
+    """
     system, horizon, futures = task.system, task.horizon, scenarios.futures.numpy()
     units = Units(system, scenarios.starts.numpy(), futures)
     errors = 0 if scenarios.errors is None else scenarios.errors.numpy()
@@ -93,14 +102,8 @@ def untrained_policy(task: Task, scenarios: Scenarios) -> tuple[PolicyNetwork, R
     best = cost(weights) if free else 0.0
     for index, extra in itertools.product(free, EXTRA_WEIGHTS):
         tried = [*weights[:index], extra, *weights[index + 1 :]]
-        if (found := cost(tried)) < best - GAIN * abs(best):
+        if (found := cost(tried)) < best - LEAST_GAIN * abs(best):
             best, weights = found, tried
     regulator, rounding = model.solve(*weights), as_rounding(task.rounding)
-    plain = dataclasses.replace(regulator, curvature=model.solve(*PLAIN).curvature)
-    hidden = task.hidden or HIDDEN
-    LOG[:] = weights
-    return PolicyNetwork(system, horizon, units, regulator, hidden, rounding), plain
-
-
-GAIN = 0.25
-LOG: list[float] = []
+    network = PolicyNetwork(system, horizon, units, regulator, task.hidden or HIDDEN, rounding)
+    return network, dataclasses.replace(regulator, curvature=model.solve(*PLAIN).curvature)

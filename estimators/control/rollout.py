@@ -16,7 +16,6 @@ from .scenarios import Scenarios
 
 #: Training narrows the state bounds by this share of each state's scale.
 MARGIN = 0.005
-PRICE = 1.0
 
 
 @dataclass
@@ -50,7 +49,7 @@ class ClosedLoop(nn.Module):
         push = sides @ linearize(system, *point, scales.state, scales.action)[1]
         retreat = retreats(-push[:, :n], network.head.curvature.numpy()[:n, :n])
         for name, values in {
-            "prices": PRICE * np.abs(sides) @ (units.violation_prices * scales.state**2),
+            "prices": np.abs(sides) @ (units.violation_prices * scales.state**2),
             "push": push.T,
             "retreat": np.pad(retreat, ((0, 0), (0, system.n_integers))),
         }.items():
