@@ -44,11 +44,12 @@ class Guided(Method):
             [torch.tensor(task.X[i]), torch.tensor(x)]
             for i, x in ((rows, labels), (held, held_labels))
         )
-        # Where a short search ends by itself, a start has little to add.
-        easy = searcher.search(params[held], None, BUDGETS[2]).proven.mean() > 0.9
-        steps = 100 if easy else 1_000
+        # The longer a search takes without a start, the more a good one is worth.
+        pivots = searcher.search(params[held], None, BUDGETS[-2]).pivots.mean()
+        steps = int(np.clip(3 * pivots, 50, 1_000))
         task.train(learner, (fitted, checked), "decisions", steps=steps, learning_rate=1e-2)
-        if layer is searcher and not searcher.budget_is_set and len(searcher.integers):
+        measurable = len(searcher.integers) and len(held) >= CHUNK_ROWS
+        if layer is searcher and measurable and not searcher.budget_is_set:
             with torch.no_grad():
                 guesses = searcher.rounded(model(checked[0])).numpy()
             searcher.budget = _least_budget(task, searcher, params[held], task.y[held], guesses)

@@ -100,9 +100,9 @@ def grid_arcs(grid: tuple[int, int]) -> np.ndarray:
     """Each arc's tail and head, with nodes in C order: a row's arcs east, then its arcs south."""
     nodes = np.arange(grid[0] * grid[1]).reshape(grid)
     arcs = []
-    for row, below in zip(nodes, [*nodes[1:], []], strict=True):
-        arcs += [*pairwise(row), *zip(row, below, strict=False)]
-    return np.array(arcs)
+    for row in nodes:
+        arcs += [*pairwise(row), *((node, node + grid[1]) for node in row)]
+    return np.array(arcs[: -grid[1]])
 
 
 def shortest_path(grid: tuple[int, int]) -> CvxpyProblem:

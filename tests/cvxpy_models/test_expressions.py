@@ -104,6 +104,7 @@ ATOMS = {
     "sum_squares": lambda e, o, r: cp.sum_squares(e),
     "quad_over_lin": lambda e, o, r: cp.quad_over_lin(e, positive(cp.sum(o))),
     "quad_form": lambda e, o, r: cp.quad_form(flat(e), definite(e.size, r)),
+    "singular quad_form": lambda e, o, r: cp.quad_form(flat(e), np.ones((e.size, e.size))),
     "matrix_frac": lambda e, o, r: cp.matrix_frac(flat(e), definite(e.size, r)),
     "maximum": lambda e, o, r: cp.maximum(e, like(o, e), 0.1),
     "minimum": lambda e, o, r: cp.minimum(e, cp.sum(o)),

@@ -112,8 +112,9 @@ def _search(
                 cutoff = cost - GAIN * abs(cost) - 1e-9
             elif not guessed:
                 guessed, sibling = True, (cost, 0)
-                for j in np.flatnonzero(integer):
-                    lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
+                for j in range(len(guess)):
+                    if integer[j]:
+                        lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
                 continue
             else:
                 if following[0] < cutoff:

@@ -63,13 +63,23 @@ class SearchLayer(RoundedLayer):
         guesses = x[:, : self.problem.n_variables]
         x = self.search(params, guesses, self.budget).x
         outcome = np.where((x == guesses).all(1), Outcome.NETWORK, Outcome.RESTORED).astype(np.int8)
-        rows = np.flatnonzero(self.infeasible(x, params))
+        rows = np.flatnonzero(self._missed(x, params))
         if len(rows):
             solution = self.problem.solve(params[rows], n_jobs=1, cache=False)
             x[rows] = np.where(solution.solved[:, None], solution.x, guesses[rows])
             outcome[rows] = Outcome.SOLVER
             self.ask_solver(x, params, rows[self.infeasible(x[rows], params[rows])], outcome)
         return x, outcome
+
+    def _missed(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """Which results of the search are infeasible. Bounds and integers need no check."""
+        problem = self.problem
+        if not problem.is_polyhedral:
+            return self.infeasible(x, params)
+        excess = problem.linear_inequalities.residual(x, params)
+        misses = np.abs(problem.linear_equalities.residual(x, params))
+        violations = np.concatenate([excess, misses], 1)[:, self.applies[: -x.shape[1]]]
+        return (violations > problem.tolerance).any(1) | np.isnan(x[:, 0])
 
 
 def estimates(task: Task) -> np.ndarray:

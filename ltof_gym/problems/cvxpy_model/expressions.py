@@ -26,8 +26,7 @@ class Translator:
     """
 
     def __init__(self, variables: Sequence[Any], parameters: Sequence[Any]) -> None:
-        sizes = (sum(leaf.size for leaf in leaves) for leaves in (variables, parameters))
-        self.tape = Tape(*sizes)
+        self.tape: Tape = Tape(sum(v.size for v in variables), sum(p.size for p in parameters))
         self.domains: list[Any] = []
         # Each entry holds its expression too, so that no other object can take over its id.
         self._forms: dict[int, tuple[Any, Form]] = {}

@@ -10,7 +10,7 @@ from scipy import sparse
 from .layout import Layout
 
 
-def listed(leaves: Any, kind: type, argument: str, present: Sequence[Any]) -> list[Any]:
+def listed(leaves: Any, kind: Any, argument: str, present: Sequence[Any]) -> list[Any]:
     """The user's `leaves` as a list, once each is known to be a distinct part of the model."""
     leaves = [leaves] if isinstance(leaves, cp.Expression | str) else list(leaves)
     known, seen = {id(leaf) for leaf in present}, set()

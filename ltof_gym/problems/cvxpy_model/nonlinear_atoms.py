@@ -1,6 +1,7 @@
 """cvxpy's nonlinear atoms, in terms of the tape's few operations."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -66,15 +67,23 @@ def _quad_over_lin(model: "Translator", atom: Any) -> Form:
     return tape.apply("product", squares, tape.apply("reciprocal", divisor))
 
 
+def _factor(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`weights` and `factor` with ``matrix = factor' diag(weights) factor``."""
+    with suppress(np.linalg.LinAlgError):
+        return np.ones(len(matrix)), np.linalg.cholesky(matrix).T
+    # With a unit diagonal, entries in different units all keep their digits.
+    units = np.sqrt(np.abs(np.diag(matrix))) + (np.diag(matrix) == 0)
+    weights, directions = np.linalg.eigh(matrix / np.outer(units, units))
+    weights[np.abs(weights) < 1e-10 * np.abs(weights).max()] = 0.0
+    return weights, directions.T * units
+
+
 def _weighted_squares(model: "Translator", form: Form, matrix: np.ndarray) -> Form:
     """``form' matrix form`` as a weighted sum of squares."""
     weights = np.diag(matrix)
     if np.count_nonzero(matrix) > np.count_nonzero(weights):
-        # With a unit diagonal, entries in different units all keep their digits.
-        units = np.sqrt(np.abs(weights)) + (weights == 0)
-        weights, directions = np.linalg.eigh((matrix + matrix.T) / 2 / np.outer(units, units))
-        weights[np.abs(weights) < 1e-10 * np.abs(weights).max()] = 0.0
-        form = Form(directions.T * units) @ form
+        weights, factor = _factor((matrix + matrix.T) / 2)
+        form = Form(factor) @ form
     return Form(weights[None]) @ model.tape.apply("square", form)
 
 

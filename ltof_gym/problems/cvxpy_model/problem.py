@@ -115,12 +115,15 @@ class CvxpyProblem(Problem):
     def _formulas(self) -> list[Formula]:
         model = self.model
         rest = (rows[~model.is_linear(rows)] for rows in (model.inequalities, model.equalities))
-        objective = -model.cost if self.maximize else model.cost
-        return [Formula(model.tape, form) for form in (objective, *rest)]
+        return [Formula(model.tape, form) for form in (model.cost, *rest)]
 
     @checked
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """The objective of each row, as cvxpy would compute it."""
+        return -self.cost(x, params) if self.maximize else self.cost(x, params)
+
+    def cost(self, x: ops.Array, params: ops.Array) -> ops.Array:
+        """The objective as something to minimize, for checked rows."""
         return self._formulas[0](x, params)[:, 0]
 
     def inequalities(self, x: ops.Array, params: ops.Array) -> ops.Array:

@@ -21,7 +21,8 @@ def eliminate(
 
     `variables` gives the positions in ``x`` by name, and `bounds` holds the parameters' two sides.
     """
-    left, settled, steps = dict(variables), [], []
+    left, settled = dict(variables), []
+    steps: list[Formula] = []
     while True:
         for name in _by_likelihood(model, left, required):
             reduction = settle(model, 1 + left[name], bounds)
@@ -45,7 +46,9 @@ def restricted(reduction: Reduction, kept: np.ndarray) -> tuple[Model, Formula]:
     for step in steps:
         x = step.form @ tape.replay(step.tape, tape.stack([one, x, params]))
     rows = (form @ columns for form in (model.cost, model.inequalities, model.equalities))
-    small = Model(tape, *rows, model.lower[kept], model.upper[kept], model.integrality[kept])
+    cost, inequalities, equalities = rows
+    domain = model.lower[kept], model.upper[kept], model.integrality[kept]
+    small = Model(tape, cost, inequalities, equalities, *domain)
     return small.simplified(), Formula(tape, x)
 
 

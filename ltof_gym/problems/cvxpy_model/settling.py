@@ -121,7 +121,9 @@ def _substitute(model: Model, columns: np.ndarray, values: Form) -> tuple[Model,
         new.eliminate_zeros()
         rows.append(new[reads(new, decided) > 0])
     cost = own.widened(model.cost) @ replayed
-    return Model(tape, cost, *rows, model.lower, model.upper, model.integrality).simplified(), step
+    return replace(
+        model, tape=tape, cost=cost, inequalities=rows[0], equalities=rows[1]
+    ).simplified(), step
 
 
 def _with_bounds(model: Model, columns: np.ndarray) -> Form:
