@@ -17,7 +17,7 @@ from torch import Tensor
 
 from estimators._training import seeded
 from estimators.baselines.epo_learners import ThroughSolver
-from estimators.parameter_model import parameter_network
+from estimators.parameter_model import fit_parameter_model, parameter_network
 from estimators.task import Task
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import relative_regret
@@ -48,12 +48,13 @@ def qpth(problem: Portfolio) -> Callable[[Tensor], Tensor]:
     return lambda estimate: layer(hessian, -estimate, *rules)
 
 
-def run(name: str, make_layer: Any, epochs: int, seed: int) -> tuple[float, float]:
+def run(name: str, make_layer: Any, args: argparse.Namespace) -> tuple[float, float]:
     """The fastest epoch's seconds, and the test regret in percent."""
-    problem, X, y = make_portfolio(random_state=seed)
-    with seeded(seed) as rng:
-        task = Task(problem, X[:TRAINING_ROWS], y[:TRAINING_ROWS], False, rng, epochs=epochs)
-        model = parameter_network(task)
+    problem, X, y = make_portfolio(random_state=args.seed)
+    with seeded(args.seed) as rng:
+        task = Task(problem, X[:TRAINING_ROWS], y[:TRAINING_ROWS], False, rng)
+        model = parameter_network(task) if args.from_scratch else fit_parameter_model(task)
+        task.epochs = args.epochs
         learner: Any = ThroughSolver(task, model)
         if make_layer is not None:
             layer = make_layer(problem)
@@ -62,10 +63,12 @@ def run(name: str, make_layer: Any, epochs: int, seed: int) -> tuple[float, floa
                 torch.ones(len(params), dtype=torch.bool),
             )
         rows = task.split(task.X, task.y)[0]
-        task.train(learner, (rows, None), name, steps=1, learning_rate=1e-2)
+        task.train(
+            learner, (rows, None), name, steps=1, learning_rate=1e-2 if args.from_scratch else 1e-3
+        )
     with torch.no_grad():
         x = problem.solve(model(torch.tensor(X[TRAINING_ROWS:])).numpy()).x
-    seconds = min(epoch["seconds"] for epoch in task.history.epochs)
+    seconds = min(epoch["seconds"] for epoch in task.history.epochs[-args.epochs :])
     regret = 100 * relative_regret(problem, x, y[TRAINING_ROWS:])
     print(f"{name:12} {seconds:.2f} s an epoch, regret {regret:.3f}%", flush=True)
     return seconds, regret
@@ -73,17 +76,18 @@ def run(name: str, make_layer: Any, epochs: int, seed: int) -> tuple[float, floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--from-scratch", action="store_true", help="skip the two-stage start")
     args = parser.parse_args()
     with threadpool_limits(1):
-        seconds, regret = run("ours", None, args.epochs, args.seed)
+        seconds, regret = run("ours", None, args)
         for peer in (qpth, cvxpylayers):
             name = peer.__name__
             if importlib.util.find_spec(name) is None:
                 print(f"{name} is not installed, so it is not compared.")
                 continue
-            peer_seconds, peer_regret = run(name, peer, args.epochs, args.seed)
+            peer_seconds, peer_regret = run(name, peer, args)
             report(f"{name}'s epoch over ours", peer_seconds / seconds, at_least=5)
             report(f"our regret over {name}'s", regret / peer_regret, at_most=1.03)
 

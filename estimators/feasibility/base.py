@@ -69,9 +69,12 @@ class Layer(nn.Module):
         """Which rows miss a constraint that applies."""
         if params is None:
             params = np.broadcast_to(self.placeholder, (len(x), self.placeholder.shape[1]))
+        sound = np.isfinite(x).all(1)
         with np.errstate(all="ignore"):
-            violations = self.problem.cost_and_violations(x, params)[1]
-        return violations[:, self.applies].max(1) > self.problem.tolerance
+            violations = self.problem.cost_and_violations(np.where(sound[:, None], x, 0.0), params)[
+                1
+            ]
+        return ~sound | (violations[:, self.applies].max(1) > self.problem.tolerance)
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Feasible decisions, written into `x`, and an `Outcome` a row. A failed row is NaN."""

@@ -2,12 +2,10 @@
 
 import numpy as np
 import torch
-from sklearn.linear_model import Ridge
 from torch import Tensor
 
-from ..networks import spread
 from ..task import Task
-from .refinement import MAX_STEPS, WORTHWHILE, Refinement, gate_inputs
+from .refinement import MAX_STEPS, WORTHWHILE, Refinement
 
 N_DESCENTS, N_CANDIDATES, MAX_BASINS = 30, 24, 8
 
@@ -44,7 +42,6 @@ def add_basins(refinement: Refinement, task: Task, x: Tensor, params: Tensor, st
         saved = np.maximum(saved, savings[chosen[-1]])
     if chosen:
         refinement.jumps = np.array([candidates[index].numpy() for index in chosen])
-        refinement.gate = _fit_gate(gate_inputs(x, params).numpy(), savings[chosen], saved)
     else:
         refinement.steps = own_steps
 
@@ -69,13 +66,3 @@ def _candidates(
         if (torch.stack(distinct) - jumps[row]).norm(dim=1).min() > apart:
             distinct.append(jumps[row])
     return [jump * scale for jump in distinct[1:]]
-
-
-def _fit_gate(inputs: np.ndarray, savings: np.ndarray, saved: np.ndarray) -> np.ndarray:
-    """A linear rating of each jump, most accurate on the rows where some jump pays."""
-    scale = spread(inputs)
-    weights = 0.1 + (saved > 0.1 * saved[saved > 0].mean())
-    ridge = Ridge(alpha=3.0).fit(inputs / scale, savings.T, sample_weight=weights)
-    gate = np.atleast_2d(ridge.coef_) / scale
-    gate[:, -1] += ridge.intercept_
-    return gate

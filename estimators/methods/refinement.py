@@ -13,7 +13,7 @@ from ..feasibility.closed_form import RescalingLayer, UnrestoredLayer
 from ..feasibility.polytope import PolytopeLayer
 from ..task import Task
 
-MAX_STEPS = 5
+MAX_STEPS, SCREENING_STEPS = 5, 2
 #: A further step, or basin, must save this share of the cost to be worth its time.
 WORTHWHILE = 1e-4
 
@@ -60,8 +60,8 @@ class Refinement(nn.Module):
     ----------
     steps : list of float
     jumps : ndarray of shape (n_basins, n_variables)
-        Moves into other basins of a nonconvex cost. A row also tries the one that `gate`, a
-        linear map from ``[x, params, 1]``, rates best, and keeps the cheaper result.
+        Moves into other basins of a nonconvex cost. A row takes a few steps after each, follows
+        the most promising one further, and keeps it if it is cheaper.
     """
 
     def __init__(self, task: Task, layer: Layer) -> None:
@@ -71,17 +71,25 @@ class Refinement(nn.Module):
         self.runner = Runner(self.descent, task.problem.n_variables + width)
         self.steps: list[float] = []
         self.jumps = np.empty((0, task.problem.n_variables))
-        self.gate = np.empty((0, 0))
 
     def forward(self, x: ops.Array, params: ops.Array) -> ops.Array:
         best = self.descend(x, params, self.steps)
         if not len(self.jumps):
             return best
-        ratings = ops.matvec(self.gate, gate_inputs(best, params))
-        jumped = best + ops.like(self.jumps, x)[ratings.argmax(1)]
-        other = self.descend(self.project(jumped, params), params, self.steps)
-        cost = self.layer.problem.cost
-        return ops.where((cost(other, params) < cost(best, params))[:, None], other, best)
+        first, rest = self.steps[:SCREENING_STEPS], self.steps[SCREENING_STEPS:]
+        starts = (self.project(best + ops.like(jump, x), params) for jump in self.jumps)
+        other = self.cheapest([self.descend(start, params, first) for start in starts], params)
+        return self.cheapest([best, self.descend(other, params, rest)], params)
+
+    def cheapest(self, candidates: list[ops.Array], params: ops.Array) -> ops.Array:
+        """For each row, the candidate that costs least."""
+        cost, best = self.layer.problem.cost, candidates[0]
+        least = cost(best, params)
+        for other in candidates[1:]:
+            paid = cost(other, params)
+            best = ops.where((paid < least)[:, None], other, best)
+            least = ops.where(paid < least, paid, least)
+        return best
 
     def descend(self, x: ops.Array, params: ops.Array, steps: list[float]) -> ops.Array:
         """One projected gradient step for each size in `steps`."""
@@ -118,11 +126,6 @@ class Refinement(nn.Module):
                 return
             self.steps.append(float(sizes[np.argmax(savings) - 1]))
             x = self.project(x - self.steps[-1] * move, params)
-
-
-def gate_inputs(x: ops.Array, params: ops.Array) -> ops.Array:
-    """``[x, params, 1]`` for each row."""
-    return ops.concatenate([x, params, 0 * x[:, :1] + 1])
 
 
 class Refined(nn.Module):

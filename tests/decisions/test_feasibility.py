@@ -7,7 +7,7 @@ from estimators import LtOFRegressor
 from estimators.feasibility import Outcome
 from estimators.feasibility.selection import select_feasibility
 from estimators.task import Task
-from ltof_gym.problems import Portfolio
+from ltof_gym.problems import NonconvexQP, Portfolio
 from ltof_gym.structure import LinearConstraints
 from tests.decisions.zoo import InBall, Nearest, OnParaboloid, noisy_data, row
 
@@ -120,10 +120,11 @@ def test_rows_that_a_weaker_layer_leaves_infeasible_go_to_the_solver():
     assert problem.violation(x, np.zeros(6)).max() <= 1e-6
 
 
-def test_a_row_with_no_feasible_decision_is_never_returned_as_feasible():
-    at_least = LinearConstraints(-np.eye(2), np.zeros(2), -np.eye(2))
-    problem = Nearest(2, bounds=(0, 1), linear_inequalities=at_least)
-    model = LtOFRegressor(problem, epochs=1, random_state=0).fit(rng.uniform(size=(30, 2)))
+@pytest.mark.parametrize("layer", ["auto", "box"])
+def test_a_row_with_no_feasible_decision_is_never_returned_as_feasible(layer):
+    problem = NonconvexQP(np.ones(3), np.eye(2, 3), None, np.eye(3), np.ones(3), zeta=np.ones(3))
+    model = LtOFRegressor(problem, feasibility=layer, epochs=1, random_state=0)
+    model.fit(rng.uniform(size=(30, 2)))
     rows = np.array([[0.5, 0.5], [2.0, 0.5]])
     decisions = model.decide(rows)
     assert decisions.status[1] == "failed" != decisions.status[0]
