@@ -4,7 +4,7 @@ known      quality, speed and the cost of a fit, with known loads
 speed      only the speed, after a short fit
 uncertain  regret under 3% load uncertainty, beside two-stage
 methods    what each method and each part of the repair contributes
-growth     time and memory up to 2,869 buses, each size in a new process
+growth     time and memory up to 1,354 buses, each size in a new process
 """
 
 import argparse
@@ -181,9 +181,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=1500, help="test rows under uncertainty")
     parser.add_argument("--feature-depth", type=int, default=0)
     parser.add_argument("--price-share", type=float, default=1.0, help="of the default price")
-    parser.add_argument(
-        "--nets", nargs="+", default=["case39", "case118", "case1354pegase", "case2869pegase"]
-    )
+    parser.add_argument("--nets", nargs="+", default=["case39", "case118", "case1354pegase"])
     options = parser.parse_args()
     if options.part == "growth":
         for name in options.nets:

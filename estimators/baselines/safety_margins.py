@@ -1,5 +1,6 @@
 """Predict the loads, then solve with tightened limits."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -12,7 +13,7 @@ from ltof_gym.metrics import penalty
 from ltof_gym.problems import ACOPF
 
 from .._training import seeded
-from ..decisions import DecisionEstimator
+from ..decisions import DecisionEstimator, failure
 from ..feasibility.base import Outcome
 from ..power.margins import limit_noise, noise_rows
 from ..power.repairer import Repairer, check_grid
@@ -20,6 +21,8 @@ from ..units import measure_units
 from .two_stage import TwoStageRegressor
 
 SCALES = (0.0, 1.0, 1.5, 2.0, 2.25, 2.5, 2.75, 3.0, 3.25, 3.5, 4.0, 5.0)
+#: What is tried in turn on a row, until it has a solution.
+MARGIN_SHARES = (1.0, 0.9, 0.8, 0.6, 0.3, 0.0)
 
 
 class SafetyMarginRegressor(DecisionEstimator):
@@ -27,7 +30,8 @@ class SafetyMarginRegressor(DecisionEstimator):
 
     Each limit is tightened by a multiple of how far the errors in the estimated loads move it.
     The multiple with the least priced cost on a fifth of the rows is kept, and the loads are
-    then fitted again on all of them. `predict` calls IPOPT.
+    then fitted again on all of them. `predict` calls IPOPT, and thins the margins of a row that
+    can't keep them; its status is then "fallback".
 
     Parameters
     ----------
@@ -102,10 +106,31 @@ class SafetyMarginRegressor(DecisionEstimator):
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:
         """A thread-safe function from one 1-D row to one decision, equal to `predict`."""
         check_is_fitted(self)
-        return self.two_stage_.compile()
+        fitted = copy.copy(self)
 
-    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
-        return self.two_stage_._decide(rows)
+        def decide(row: np.ndarray) -> np.ndarray:
+            x, outcome = fitted._decide(as_array(row, "row", (fitted.n_features_in_,))[None])
+            if outcome[0] == Outcome.FAILED:
+                raise failure(np.zeros(1, int))
+            return x[0]
+
+        return decide
+
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        loads, tightened = self._estimate(rows), self.two_stage_.problem_
+        assert isinstance(tightened, ACOPF)
+        x, left = np.empty((len(rows), tightened.n_variables)), np.arange(len(rows))
+        outcome = np.full(len(rows), Outcome.FALLBACK)
+        for share in MARGIN_SHARES:
+            problem = tightened if share == 1 else tightened.tightened(share * tightened.margins)
+            solution = problem.solve(loads[left], n_jobs=self.n_jobs, cache=False)
+            x[left] = solution.x
+            if share == 1:
+                outcome[solution.solved] = Outcome.SOLVER
+            if not len(left := left[~solution.solved]):
+                return x, outcome
+        x[left], outcome[left] = self.two_stage_._decide(rows[left])
+        return x, outcome
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
         return self.two_stage_._estimate(rows)
