@@ -59,7 +59,7 @@ def main() -> None:
     print(compare({"LtOF": model}, *test).to_string(float_format="{:.3g}".format))
 
     plan = problem.unpack(model.predict(test[0][:1])[0])
-    print("\nThe first day's plan, in MW sold:", (plan["discharge"] - plan["charge"]).round(2))
+    print("\nThe first day's plan, in MW sold:", (plan["discharge"] - plan["charge"]).round(2) + 0)
 
 
 if __name__ == "__main__":

@@ -120,3 +120,12 @@ def test_the_grid_model_agrees_with_dijkstra():
     for costs, length in zip(y, problem.solve(y).objective, strict=True):
         graph = sparse.csr_matrix((costs, tuple(grid_arcs((3, 5)).T)), (15, 15))
         assert length == pytest.approx(sparse.csgraph.dijkstra(graph, indices=0)[-1])
+
+
+def test_integers_in_the_hundreds_of_thousands_need_no_solver():
+    made, value = cp.Variable(3, integer=True), cp.Parameter(3)
+    rules = [made >= 0, np.array([[3.1, 2.2, 1.3], [1, 2.5, 4]]) @ made <= [1e6, 2e6]]
+    y = np.random.default_rng(0).uniform(1, 2, (20, 3))
+    model = fit(from_cvxpy(cp.Problem(cp.Maximize(value @ made), rules)), y)
+    assert "solver" not in model.decide(y).status
+    assert model.score(y[:5]) > -1e-5

@@ -188,3 +188,10 @@ def test_faults_are_named(message):
     rules, arguments = FAULTS[message]
     with pytest.raises(ValueError, match=message):
         from_cvxpy(cp.Problem(cp.Minimize(p @ x), rules), **{"parameters": [p], **arguments})
+
+
+@pytest.mark.parametrize("unit", [1e-2, 1e6])
+def test_conic_solves_follow_the_units(unit):
+    objective = cp.Maximize(p @ x - unit * cp.norm(x))
+    problem = from_cvxpy(cp.Problem(objective, [cp.norm(x) <= unit]))
+    np.testing.assert_allclose(problem.solve([3 * unit, 4 * unit]).x / unit, [[0.6, 0.8]], 1e-4)

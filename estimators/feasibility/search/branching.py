@@ -76,6 +76,21 @@ def _branching_row(
 
 
 @compiled
+def _box_wide_integers(
+    basis: Basis, lower: np.ndarray, upper: np.ndarray, integer: np.ndarray, nodes: list
+) -> bool:
+    """Add a chain of nodes that holds wide-ranging integers near their values, if there are any.
+
+    A dive could otherwise creep along an edge, one unit at a time.
+    """
+    for i, variable in enumerate(basis.basic):
+        if variable < len(integer) and integer[variable] and upper[variable] - lower[variable] > 4:
+            below = np.floor(basis.basic_values[i])
+            nodes.append((len(nodes) - 1, variable, below - 1, below + 2))
+    return len(nodes) > 1
+
+
+@compiled
 def _search(
     basis: Basis,
     matrix: np.ndarray,
@@ -116,6 +131,9 @@ def _search(
                     if integer[j]:
                         lower[j] = upper[j] = min(max(guess[j], floor[j]), ceiling[j])
                 continue
+            elif len(nodes) == 1 and _box_wide_integers(basis, lower, upper, integer, nodes):
+                heapq.heappush(waiting, (cost, 0))
+                following = (cost, len(nodes) - 1)
             else:
                 if following[0] < cutoff:
                     heapq.heappush(waiting, following)

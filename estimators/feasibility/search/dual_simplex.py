@@ -11,8 +11,6 @@ import numpy as np
 from numba import njit
 
 OPTIMAL, INFEASIBLE, STOPPED = 0, 1, 2
-#: Stands for an infinite bound, in units of a variable's usual size.
-FAR = 1e4
 PRIMAL_TOLERANCE, DUAL_TOLERANCE, SMALLEST_PIVOT = 1e-9, 1e-11, 1e-7
 
 compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
@@ -27,6 +25,8 @@ class Basis(NamedTuple):
     basic_values: np.ndarray
     values: np.ndarray
     reduced_costs: np.ndarray
+    #: Stands for an infinite bound.
+    far: float
 
 
 @compiled
@@ -53,9 +53,9 @@ def _rest_on_bounds(basis: Basis, lower: np.ndarray, upper: np.ndarray) -> None:
     for j in range(len(basis.nonbasic)):
         low, high, value = lower[basis.nonbasic[j]], upper[basis.nonbasic[j]], basis.values[j]
         if basis.reduced_costs[j] > 10 * DUAL_TOLERANCE:
-            value = low if low > -np.inf else min(high, 0.0) - FAR
+            value = low if low > -np.inf else min(high, 0.0) - basis.far
         elif basis.reduced_costs[j] < -10 * DUAL_TOLERANCE:
-            value = high if high < np.inf else max(low, 0.0) + FAR
+            value = high if high < np.inf else max(low, 0.0) + basis.far
         elif value != high:
             value = low if low > -np.inf else min(high, 0.0)
         _move(basis, j, value)

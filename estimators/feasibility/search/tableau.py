@@ -7,8 +7,8 @@ import numpy as np
 from .branching import FAILED, PROVEN, search_rows
 from .dual_simplex import Basis
 
-#: Past this many entries, a sparse solver pivots faster than a dense tableau.
-MAX_ENTRIES = 1_000_000
+#: 80 MB. Past this, copying the tableau for each row costs as much as a sparse solver would.
+MAX_ENTRIES = 10_000_000
 
 
 class Case(NamedTuple):
@@ -47,6 +47,8 @@ class Tableau:
     ) -> None:
         rows, n = matrix.shape
         self.sizes = np.where(integer, 1.0, sizes)
+        # Integers keep their own units, so they may be far from 1.
+        self.far = float(max(1e4, 30 * (sizes / self.sizes).max()))
         lengths = np.abs(matrix * self.sizes).max(1, initial=0.0)
         self.units = np.concatenate([self.sizes, np.where(lengths > 0, lengths, 1.0)])
         # Slightly unequal costs, leading towards a finite bound, keep the pivots from cycling.
@@ -73,7 +75,9 @@ class Tableau:
     def _run(self, case: Case, guesses: np.ndarray | None, budget: int) -> tuple[Found, Basis]:
         (rows, n), cases = self.tableau.shape, len(case.costs)
         places = np.empty(rows, np.int64), np.empty(n, np.int64)
-        basis = Basis(np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n))
+        basis = Basis(
+            np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n), self.far
+        )
         costs = case.costs * self.sizes
         costs = costs / (np.abs(costs).max(1, keepdims=True) + 1e-300) + self.nudge
         own = None if case.matrices is None else self._scaled(case.matrices)

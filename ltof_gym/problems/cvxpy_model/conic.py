@@ -6,6 +6,8 @@ parameter. cvxpy then compiles once for all rows.
 """
 
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -15,13 +17,14 @@ from ...solvers.solution import Status
 from .formula import Formula
 from .model import Model
 from .operations import OPERATIONS
-from .tape import Form, Node, reads, selection, without
+from .tape import Form, Node, reads, scaled, selection, without
 
 STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",
     cp.OPTIMAL_INACCURATE: "optimal",
     cp.INFEASIBLE: "infeasible",
     cp.INFEASIBLE_INACCURATE: "infeasible",
+    cp.SOLVER_ERROR: "failed",
     cp.UNBOUNDED: "unbounded",
     cp.UNBOUNDED_INACCURATE: "unbounded",
 }
@@ -41,14 +44,14 @@ class ConicSolver:
         self.model, self.tolerance, tape = model, tolerance, model.tape
         self.varies = tape.depending_on(tape.variables)
         self.unknown = np.flatnonzero(self.varies)
-        self.z = cp.Variable(len(self.unknown))
+        self.z, self.margin = cp.Variable(len(self.unknown)), cp.Parameter()
         self.inputs: list[tuple[Any, Form, bool]] = []
         self.constraints = self._domain()
         cost = self._cost()
         for node in tape.nodes:
             self._bound(node)
         if model.inequalities.shape[0]:
-            self.constraints.append(self._affine(model.inequalities) <= 0)
+            self.constraints.append(self._affine(model.inequalities) + self.margin <= 0)
         if model.equalities.shape[0]:
             self.constraints.append(self._affine(model.equalities) == 0)
         self.problem = cp.Problem(cp.Minimize(cost), self.constraints)
@@ -72,25 +75,43 @@ class ConicSolver:
         return constraints
 
     def _cost(self) -> Any:
-        """The cost. Squares that nothing else reads stay in it, where solvers are more exact."""
+        """The cost, over a scale for each row. Solvers misjudge costs in the millions.
+
+        Squares and products that nothing else reads stay in it, and need no variables.
+        """
         model, tape = self.model, self.model.tape
         weights = model.cost.toarray()[0] * self.varies
-        others = [
-            model.inequalities,
-            model.equalities,
-            *(f for n in tape.nodes for f in n.arguments),
-        ]
-        self.inlined = ~tape.mask(tape.stack(others).indices) & (weights > 0)
-        terms = []
+        others = [f for node in tape.nodes for f in node.arguments]
+        alone = ~tape.mask(tape.stack([model.inequalities, model.equalities, *others]).indices)
+        self.inlined, self.curvature = tape.mask([]), 0.0
+        squares, factors, multiplied = [], [], []
         for node in tape.nodes:
-            results = self.inlined[node.columns]
-            results &= node.operation == "square"
-            if results.any():
-                roots = np.sqrt(weights[node.columns][results])
-                terms.append(cp.multiply(roots, self._affine(node.arguments_of(results)[0])))
-        self.inlined[: tape.parameters.stop] = False
-        linear = (weights * ~self.inlined)[self.unknown] @ self.z
-        return linear + sum(map(cp.sum_squares, terms))
+            own, results = weights[node.columns], (alone & (weights != 0))[node.columns]
+            if node.operation == "square" and results.any():
+                root = scaled(node.arguments_of(results)[0], np.sqrt(own[results]))
+                squares.append(cp.sum_squares(self._plain(root)))
+                self.curvature = max(self.curvature, own[results].max())
+            elif node.operation == "product":
+                for mask, factor, other in self._factors(node, results):
+                    factors.append(scaled(factor, own[mask]))
+                    multiplied.append(other)
+            else:
+                continue
+            self.inlined[node.columns] = results
+        factors.append(tape.constant(1.0))
+        multiplied.append(Form((weights * ~self.inlined)[None]))
+        self.factors = Formula(tape, tape.stack(factors))
+        self.multiplied = tape.stack(multiplied)[:, self.unknown]
+        self.linear, self.scale = cp.Parameter(len(self.unknown)), cp.Parameter(nonneg=True)
+        return self.linear @ self.z + self.scale * sum(squares)
+
+    def _factors(self, node: Node, results: np.ndarray) -> Iterator[tuple[np.ndarray, Form, Form]]:
+        """Masks of a product's `results`, each with its factor free of ``x`` and the other one."""
+        first_known = reads(node.arguments[0], self.varies) == 0
+        for mask, step in ((results & first_known, 1), (results & ~first_known, -1)):
+            if mask.any():
+                factor, other = node.arguments_of(mask)[::step]
+                yield mask, factor, other
 
     def _known(self, form: Form) -> Any:
         """A form that is free of ``x``, as numbers or a parameter."""
@@ -120,12 +141,9 @@ class ConicSolver:
         if not results.any():
             return
         if node.operation == "product":
-            first_known = reads(node.arguments[0], self.varies) == 0
-            for mask, step in ((results & first_known, 1), (results & ~first_known, -1)):
-                if mask.any():
-                    factor, other = node.arguments_of(mask)[::step]
-                    product = cp.multiply(self._known(factor), self._plain(other))
-                    self.constraints.append(self._results(node, mask) == product)
+            for mask, factor, other in self._factors(node, results):
+                product = cp.multiply(self._known(factor), self._plain(other))
+                self.constraints.append(self._results(node, mask) == product)
         elif node.operation == "quad_form":
             for mask in np.eye(node.size, dtype=bool)[results]:
                 self._bound_quadratic_form(self._results(node, mask), *node.arguments_of(mask))
@@ -146,28 +164,45 @@ class ConicSolver:
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
         model = self.model
         nothing = np.full(model.tape.n_variables, np.nan)
-        values = self.known(np.zeros((1, len(nothing))), params[None])[0]
-        if not np.isfinite(values).all():
+        values, factors = (
+            formula(np.zeros((1, len(nothing))), params[None])[0]
+            for formula in (self.known, self.factors)
+        )
+        if not (np.isfinite(values).all() and np.isfinite(factors).all()):
             return nothing, "failed"
+        linear = factors @ self.multiplied
+        scale = 1 / (max(np.abs(linear).max(), self.curvature) or 1.0)
+        self.linear.save_value(scale * linear)
+        self.scale.save_value(np.array(scale))
         for parameter, _, is_root in self.inputs:
             own, values = values[: parameter.size], values[parameter.size :]
             parameter.save_value(_root(own.reshape(parameter.shape)) if is_root else own)
         for solver, options in self.solvers:
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    self.problem.solve(solver, warm_start=False, **options)
-            except cp.SolverError:
-                continue
-            status = STATUSES.get(self.problem.status, "failed")
-            if status in ("infeasible", "unbounded"):
-                return nothing, status
-            if status == "optimal":
-                x = np.clip(self.z.value[: len(nothing)], model.lower, model.upper)
-                x = np.where(model.integrality, np.round(x), x) + 0.0
-                if self.residuals(x[None], params[None]).max(initial=0.0) <= self.tolerance:
-                    return x, status
+            x, status, violation = self._attempt(params, solver, options, 0.0)
+            if self.tolerance < violation < np.inf:
+                # In large units a solver's last digits exceed the tolerance, so aim inside.
+                x, status, violation = self._attempt(params, solver, options, 4 * violation)
+                status = status if violation <= self.tolerance else "failed"
+            if status != "failed":
+                return x, status
         return nothing, "failed"
+
+    def _attempt(
+        self, params: np.ndarray, solver: str, options: dict[str, Any], margin: float
+    ) -> tuple[np.ndarray, Status, float]:
+        """One solve with the inequalities tightened by `margin`, and its worst violation."""
+        model, status = self.model, STATUSES[cp.SOLVER_ERROR]
+        self.margin.save_value(np.array(margin))
+        with warnings.catch_warnings(), suppress(cp.SolverError):
+            warnings.simplefilter("ignore")
+            self.problem.solve(solver, warm_start=False, **options)
+            status = STATUSES.get(self.problem.status, "failed")
+        if status != "optimal":
+            return np.full(len(model.lower), np.nan), status, np.inf
+        x = np.clip(self.z.value[: len(model.lower)], model.lower, model.upper)
+        x = np.where(model.integrality, np.round(x), x) + 0.0
+        violation = self.residuals(x[None], params[None]).max(initial=0.0)
+        return x, status if violation < np.inf else "failed", violation
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
