@@ -24,7 +24,7 @@ from .value import TerminalValue
 HIDDEN, BATCH_SIZE, ROLLOUT_STEPS, UPDATES_PER_EPOCH = (64, 48), 256, 12, 50
 #: Epochs and learning rate where the regulator is right but for bounds and integers, and where
 #: prices, equipment limits or nonlinearity leave much more to learn.
-SHORT_TRAINING, LONG_TRAINING = (5, 2e-2), (12, 1e-2)
+SHORT_TRAINING, LONG_TRAINING = (7, 2e-2), (12, 1e-2)
 #: The regulator's extra weights: none for a tracking cost, and some where it has only prices.
 PLAIN, ECONOMIC = (0.0, 1e-6, 0.0), (0.1, 0.1, 0.0)
 #: Other values that are tried for each weight, and the share of the cost that one must save.
@@ -74,6 +74,9 @@ def train_policy(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
     system = task.system
     priced = bool(system.price_names) or system.linear_cost.any()
     regular = is_linear(system) and system.Q.any() and not (priced or system.n_memory)
+    if regular:
+        # Elsewhere the timing of loads against prices and equipment is the very thing to learn.
+        scenarios.diversify(system.n_disturbances, task.rng)
     epochs, rate = SHORT_TRAINING if regular else LONG_TRAINING
     schedule = Schedule(task.epochs or epochs, batch_size, task.learning_rate or rate, warmup=0.05)
     rows, validation = [scenarios.draw(updates * batch_size)], [scenarios.validation_rows]

@@ -16,6 +16,9 @@ from .scenarios import Scenarios
 
 #: Training narrows the state bounds by this share of each state's scale.
 MARGIN = 0.005
+#: Past this share, a deeper violation costs ever less extra. Deep ones are mostly unavoidable, and
+#: at the full price their gradient drowns all else.
+DEEP = 0.1
 
 
 @dataclass
@@ -72,7 +75,11 @@ class ClosedLoop(nn.Module):
         # The price sets in smoothly over the margin, so that a near miss teaches something too.
         depth = (MARGIN - self.room.at(path[1:, :, :n], signals[1:])).relu()
         eased = depth.clamp(max=MARGIN)
-        costs = costs + (depth - eased + eased * eased / (2 * MARGIN)) @ self.prices
+        costs = (
+            costs
+            + (DEEP * torch.log1p((depth - eased) / DEEP) + eased * eased / (2 * MARGIN))
+            @ self.prices
+        )
         return Rollout(states, applied, torch.stack(relaxed), costs / network.units.cost)
 
     @torch.no_grad()

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from ltof_gym.systems import ControlSystem
@@ -13,6 +14,10 @@ from ltof_gym.systems import ControlSystem
 CHAINED_STEPS = 120
 MAX_ROWS = 8_000
 VALIDATION_ROWS = 256
+#: The share of training rows that `diversify` blends, and the poles that smooth what it adds.
+BLENDED_SHARE, POLES = 0.5, (0.0, 0.7, 0.85, 0.95)
+#: Smoothing flattens bursts, so what is added is scaled up by as much as this.
+MOST_ADDED = 2.0
 
 
 class Scenarios(nn.Module):
@@ -63,6 +68,27 @@ class Scenarios(nn.Module):
         n_held_out = min(VALIDATION_ROWS, len(kept) // 5)
         self.training_rows = order[n_held_out:]
         self.validation_rows = order[:n_held_out] if n_held_out else order
+
+    def diversify(self, n_disturbances: int, rng: np.random.Generator) -> None:
+        """Blend some training rows' disturbances with a smoothed copy of other rows'.
+
+        A network is arbitrary on patterns that it never met, such as a small steady load where
+        the data hold only bursts. Blends show it those, and stay within the range of the data.
+        """
+        loads = self.futures.numpy()[..., :n_disturbances]
+        chosen = self.training_rows.numpy()[: int(BLENDED_SHARE * len(self.training_rows))]
+        if not loads.size:
+            return
+        low, usual, high = np.quantile(loads[:, : self.horizon], [0, 0.5, 1], axis=(0, 1))
+        for rows, pole in zip(np.array_split(chosen, len(POLES)), POLES, strict=True):
+            if not len(rows):
+                continue
+            others = loads[rng.choice(self.training_rows.numpy(), len(rows))] - usual
+            mean = others.mean(1, keepdims=True)
+            smooth = mean + lfilter([1 - pole], [1, -pole], others - mean, axis=1)
+            own, added = rng.random((2, len(rows), 1, n_disturbances))
+            blend = usual + own * (loads[rows] - usual) + MOST_ADDED * added * smooth
+            loads[rows] = blend.clip(low, high)
 
     def draw(self, count: int) -> Tensor:
         """Training rows at random."""
