@@ -21,7 +21,7 @@ from estimators.rounding import Rounding, as_rounding
 from ltof_gym.mpc import SOLVED
 from ltof_gym.systems import ControlSystem
 
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 60, 256, 5e-3
+EPOCHS, BATCH_SIZE, LEARNING_RATE = 60, 256, 1e-2
 
 
 class ImitationPolicy(LearnedPolicy):
@@ -117,7 +117,7 @@ class ImitationPolicy(LearnedPolicy):
         """The rows that were solved in time, and their actions."""
         started, budget = time.perf_counter(), self.label_seconds or math.inf
         expert = MPCPolicy(self.system, self.horizon, n_jobs=self.n_jobs)
-        expert.set_params(time_limit=min(expert.time_limit, budget)).fit()
+        expert.set_params(time_limit=min(expert.time_limit or budget, budget)).fit()
         actions, statuses, size, done = [], [], 1, 0
         while done < len(rows) and (not done or time.perf_counter() - started < budget):
             solution = expert.solve(rows[done : done + size])
@@ -156,5 +156,7 @@ class _Imitator(Learner):
         return Soap(self.trained_parameters())
 
     def forward(self, *batch: Tensor) -> Tensor:
-        error = self.network(batch[0]) - batch[1]
-        return (error @ self.network.head.curvature * error).sum(1).mean() / self.network.units.cost
+        action, _, wish = self.network.decide(batch[0])
+        # The gradient also bypasses the limits, or an input stuck at the wrong one would stay.
+        error = action + (wish - wish.detach()) - batch[1]
+        return error.square().mean(0) @ self.network.head.curvature.diag() / self.network.units.cost

@@ -18,7 +18,8 @@ def eliminate(matrix: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]] | None:
 
     The result is None if it would take more than `MAX_ROWS` rows.
     """
-    rows, steps = np.eye(len(matrix)), []
+    rows = np.eye(len(matrix))
+    steps: list[np.ndarray] = []
     for done, column in enumerate(reversed(range(matrix.shape[1])), 1):
         slope = rows @ matrix[:, column]
         slope[np.abs(slope) <= 1e-12 * (rows @ np.abs(matrix[:, column]))] = 0.0

@@ -99,7 +99,7 @@ class LearnedPolicy(BaseEstimator):
         """The arguments that shape the networks."""
         settings = self.get_params(deep=False)
         names = [name for name in ("horizon", "recipe", "rounding", "hidden") if name in settings]
-        limits = {name: values for name, values in self.system.actions.__getstate__().items()}
+        limits = self.system.actions.__getstate__()
         sizes = self.system.n_states, self.system.n_signals
         polytope = limits.pop("inputs").__getstate__()
         arrays = [v.tolist() for v in (limits | polytope).values() if isinstance(v, np.ndarray)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -64,8 +65,12 @@ class PolicyNetwork(nn.Module):
         self.head = ActionHead(system, curvature, layer)
 
     def forward(self, rows: Tensor) -> Tensor:
+        return self.decide(rows)[0]
+
+    def decide(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """`act` on whole observations."""
         x, preview, memory = self.layout.split(rows)
-        return self.act(torch.cat([x, memory], 1), self.read(preview), self.weights())[0]
+        return self.act(torch.cat([x, memory], 1), self.read(preview), self.weights())
 
     def flat(self, previews: Tensor) -> Tensor:
         """Each preview as one unit-free row."""
@@ -87,18 +92,19 @@ class PolicyNetwork(nn.Module):
         n, m = self.feedback.shape
         first = self.first.weight[:, :n].T + self.feedback @ self.first.weight[:, -m:].T
         skip = self.feedback + CORRECTION_SCALE * self.skip.weight[:, :n].T
-        middle = [layer.weight.T for layer in self.middle]
+        middle = [cast(nn.Linear, layer).weight.T for layer in self.middle]
         return [first, skip, CORRECTION_SCALE * self.last.weight.T, *middle]
 
     def act(
         self, state: Tensor, reading: Sequence[Tensor], weights: Sequence[Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """The admissible action and the relaxed one, from one step of `read`."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The admissible action, the relaxed one and the unlimited one, from a step of `read`."""
         first, skip, last, *middle = weights
         z = self.states(state).to(first)
         hidden = torch.addmm(reading[0], z, first).relu_()
         for layer, weight in zip(self.middle, middle, strict=True):
-            hidden = torch.addmm(layer.bias, hidden, weight).relu_()
+            hidden = torch.addmm(cast(nn.Linear, layer).bias, hidden, weight).relu_()
         wish = torch.addmm(torch.addmm(reading[1], z, skip), hidden, last)
         wish = torch.addcmul(self.wishes.centre, wish.to(state), self.wishes.scale)
-        return self.head(wish, state[:, self.layout.n_states :], hidden)
+        action, relaxed = self.head(wish, state[:, self.layout.n_states :], hidden)
+        return action, relaxed, wish

@@ -64,7 +64,7 @@ class ClosedLoop(nn.Module):
         weights, readings = network.weights(), zip(*network.read(previews[:-1]), strict=True)
         states, actions, relaxed = [state], [], []
         for now, preview, reading in zip(signals[:-1], previews[:-1], readings, strict=True):
-            action, unrounded = network.act(states[-1], reading, weights)
+            action, unrounded, _ = network.act(states[-1], reading, weights)
             if self.shielded:
                 action, unrounded = self._shield(states[-1], preview, action, unrounded.detach())
             states.append(advance(system, states[-1], action, now))
