@@ -30,7 +30,7 @@ class Direct(Method):
     ----------
     refine : bool, default=True
         Follow the network with up to five projected gradient steps, where the mean is enough and
-        the constraints are linear. For a nonconvex cost, also try another basin.
+        the constraints are linear. For a nonconvex cost, also try other basins.
     """
 
     def __init__(self, refine: bool = True) -> None:
@@ -63,23 +63,29 @@ class Direct(Method):
         )
         if not refine or task.history.interrupted:
             return nn.Sequential(predictor, proxy)
-        refinement, n_rows = Refinement(task, layer), 4 * layer.batch_size
-        with torch.no_grad():
-            sample = params[task.rng.permutation(len(params))[:n_rows]]
-            if len(sample) < n_rows:
-                sample = learner.blend(sample[torch.randint(len(sample), (n_rows,))])
-            x = learner.project(proxy(sample), sample)
-            truth = torch.tensor(task.y[task.indices[1][:n_rows]])
-            estimates = validation[0][:n_rows]
-            foresight, hindsight = (
-                task.problem.cost(learner.project(proxy(given), given), truth)
-                for given in (estimates, truth)
-            )
-            floor = REGRET_SHARE * float((foresight - hindsight).nanmean())
-            refinement.choose_steps(x, sample, geometry.step, floor)
-            if task.problem.quadratic_cost is None and not getattr(task.problem, "convex", False):
-                add_basins(refinement, task, x, sample, geometry.step)
-        return Refined(predictor, proxy, refinement)
+        return Refined(predictor, proxy, _tuned_refinement(learner, params))
+
+
+@torch.no_grad()
+def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement:
+    """The steps and basins that improve the trained network on the estimates `params`."""
+    task, step, n_rows = learner.task, learner.geometry.step, 4 * learner.layer.batch_size
+    problem, refinement = task.problem, Refinement(task, learner.layer)
+
+    def decide(given: Tensor) -> Tensor:
+        return learner.project(learner.model(given), given)
+
+    held = task.indices[1][:n_rows]
+    truth = torch.tensor(task.y[held])
+    regret = problem.cost(decide(params[held]), truth) - problem.cost(decide(truth), truth)
+    sample = params[task.rng.permutation(len(params))[:n_rows]]
+    if len(sample) < n_rows:
+        sample = learner.blend(sample[torch.randint(len(sample), (n_rows,))])
+    x = decide(sample)
+    refinement.choose_steps(x, sample, step, REGRET_SHARE * float(regret.nanmean()))
+    if problem.quadratic_cost is None and not getattr(problem, "convex", False):
+        add_basins(refinement, task, x, sample, step)
+    return refinement
 
 
 def mean_is_enough(task: Task) -> bool:
