@@ -68,9 +68,9 @@ def fit_growth(seed: int, epochs: int | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     parser.add_argument("--plants", type=int, default=20)
-    parser.add_argument("--rescaled", type=int, default=5, help="plants also fitted in other units")
+    parser.add_argument("--rescaled", type=int, default=3, help="plants also fitted in other units")
     parser.add_argument("--epochs", type=int, help="fewer than the default, for a quick look")
     arguments = parser.parse_args()
     rows = []
