@@ -7,9 +7,11 @@ slower, and is reported to clash with highspy in one process.
 import argparse
 import contextlib
 import io
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -19,16 +21,21 @@ from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets.combinatorial import grid_arcs, knapsack, shortest_path
 from ltof_gym.problems import Problem
 
-from .measure import report, timed
+from .measure import report
 
 TRAINING_ROWS, GRID = 1_000, (5, 5)
-#: The settings of PyEPO's tutorials and paper.
-EPOCHS, BATCH_SIZE, LEARNING_RATE = 30, 32, 1e-2
+BATCH_SIZE, LEARNING_RATE = 32, 1e-2
 OURS: dict[str, Callable[[Problem, int], Any]] = {
     "LtOFRegressor": lambda problem, seed: LtOFRegressor(problem, random_state=seed),
     "EPORegressor": lambda problem, seed: EPORegressor(problem, "spo+", random_state=seed),
     "TwoStageRegressor": lambda problem, seed: TwoStageRegressor(problem, random_state=seed),
 }
+
+
+def cpu_timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result of one call, and its processor seconds over all threads."""
+    start = time.process_time()
+    return work(), time.process_time() - start
 
 
 def task(name: str, rows: int, seed: int) -> tuple[Problem, Any, np.ndarray, np.ndarray]:
@@ -74,6 +81,7 @@ def run(name: str, seed: int, options: Any) -> Iterator[tuple[str, tuple[float, 
         (X[:TRAINING_ROWS], y[:TRAINING_ROWS]),
         (X[TRAINING_ROWS:], y[TRAINING_ROWS:]),
     )
+    model._model.Params.Threads = 1
     few = [part[:64] for part in training]
     # Neither side pays for its imports and first calls.
     train_pyepo(model, *few, 0, 1)
@@ -89,14 +97,14 @@ def run(name: str, seed: int, options: Any) -> Iterator[tuple[str, tuple[float, 
         assert problem.violation(x, y).max() <= problem.tolerance
         return float((problem.cost(x, y) - optima).sum() / np.abs(optima).sum())
 
-    for hidden in options.hidden:
+    for hidden, epochs in product(options.hidden, options.epochs):
         torch.manual_seed(seed)
-        network, seconds = timed(partial(train_pyepo, model, *training, hidden, options.epochs))
+        network, seconds = cpu_timed(partial(train_pyepo, model, *training, hidden, epochs))
         estimate = network(torch.tensor(X).float()).detach().numpy()
-        label = f"PyEPO SPO+, {f'{hidden} hidden units' if hidden else 'linear'}"
+        label = f"PyEPO SPO+, {f'{hidden} hidden units' if hidden else 'linear'}, {epochs} epochs"
         yield label, (regret(solved(estimate)), seconds)
     for label, build in OURS.items():
-        fitted, seconds = timed(partial(build(problem, seed).fit, *training))
+        fitted, seconds = cpu_timed(partial(build(problem, seed).fit, *training))
         own = isinstance(fitted, LtOFRegressor)
         x = fitted.predict(X) if own else solved(fitted.predict_parameters(X))
         yield label, (regret(x), seconds)
@@ -107,7 +115,7 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["shortest path", "knapsack"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--test-rows", type=int, default=1_000)
-    parser.add_argument("--epochs", type=int, default=EPOCHS, help="PyEPO's epochs")
+    parser.add_argument("--epochs", nargs="+", type=int, default=[10], help="PyEPO's epochs")
     parser.add_argument("--hidden", nargs="+", type=int, default=[0], help="PyEPO's widths")
     options = parser.parse_args()
     try:
@@ -121,9 +129,9 @@ def main() -> None:
             for label, figures in run(name, seed, options):
                 results[label].append(figures)
         means = {label: np.mean(figures, 0) for label, figures in results.items()}
-        print(f"\n{name}: relative regret, seconds to train")
+        print(f"\n{name}: relative regret, processor seconds to train")
         for label, (regret, seconds) in means.items():
-            print(f"  {label:32} {regret:7.2%} {seconds:7.2f}")
+            print(f"  {label:40} {regret:7.2%} {seconds:7.2f}")
         theirs = min((figures for label, figures in means.items() if label not in OURS), key=tuple)
         ratios = means["LtOFRegressor"] / theirs
         report("LtOFRegressor's regret over that of PyEPO's best", ratios[0], at_most=1)

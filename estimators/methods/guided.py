@@ -20,7 +20,7 @@ BUDGETS = (0, 30, 100, 300, 1_000, 3_000)
 LABEL_WORK = 3e10
 CHUNK_ROWS, HELD_ROWS = 32, 256
 #: A shorter search may add this share of the regret, plus this share of the cost.
-REGRET_SHARE, COST_SHARE = 0.02, 2e-4
+REGRET_SHARE, COST_SHARE = 0.01, 2e-4
 
 
 class Guided(Method):
@@ -46,7 +46,7 @@ class Guided(Method):
         )
         # The longer a search takes without a start, the more a good one is worth.
         pivots = searcher.search(params[held], None, BUDGETS[-2]).pivots.mean()
-        steps = int(np.clip(3 * pivots, 50, 1_000))
+        steps = int(np.clip(pivots, 50, 1_000))
         task.train(learner, (fitted, checked), "decisions", steps=steps, learning_rate=1e-2)
         measurable = len(searcher.integers) and len(held) >= CHUNK_ROWS
         if layer is searcher and measurable and not searcher.budget_is_set:
