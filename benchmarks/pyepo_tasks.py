@@ -133,9 +133,10 @@ def main() -> None:
         for label, (regret, seconds) in means.items():
             print(f"  {label:40} {regret:7.2%} {seconds:7.2f}")
         theirs = min((figures for label, figures in means.items() if label not in OURS), key=tuple)
-        ratios = means["LtOFRegressor"] / theirs
-        report("LtOFRegressor's regret over that of PyEPO's best", ratios[0], at_most=1)
-        report("its training time over that one's", ratios[1], at_most=0.5)
+        for label in OURS:
+            ratios = means[label] / theirs
+            report(f"{label}, regret over that of PyEPO's best", ratios[0], at_most=1)
+            report(f"{label}, training time over that one's", ratios[1], at_most=0.5)
 
 
 if __name__ == "__main__":
