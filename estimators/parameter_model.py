@@ -50,7 +50,7 @@ def fit_parameter_model(task: Task) -> ScaledNetwork:
         _SquaredError(model),
         rows,
         NAME,
-        steps=1500,
+        steps=int(np.clip(2 * len(task.X) // 5, 200, 1500)),
         batch_size=256,
         learning_rate=2e-2,
         weight_decay=0.5,
