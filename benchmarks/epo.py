@@ -17,8 +17,8 @@ from torch import Tensor
 
 from estimators._training import seeded
 from estimators.baselines.epo_learners import ThroughSolver
-from estimators.parameter_model import fit_parameter_model, parameter_network
-from estimators.task import Task
+from estimators.fitting.parameter_model import fit_parameter_model, parameter_network
+from estimators.fitting.task import Task
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Portfolio

@@ -16,7 +16,7 @@ from ._validation import prediction_rows
 from .baselines.mpc import MPCPolicy
 from .baselines.solved import SolvingEstimator
 from .baselines.two_stage import TwoStageRegressor
-from .decisions import DecisionEstimator, parameter_rows
+from .deciding.estimator import DecisionEstimator, parameter_rows
 
 #: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.
 BLOCKS = 20

@@ -11,15 +11,15 @@ from torch import nn
 from ltof_gym.problems import Problem
 
 from ._validation import prediction_rows
-from .decider import Decider
-from .decisions import failure
+from .deciding.decider import Decider
+from .deciding.estimator import failure
+from .deciding.neural import NeuralEstimator
 from .deploy.runner import Runner
 from .feasibility.base import Feasibility, Layer, Outcome
 from .feasibility.selection import select_feasibility
+from .fitting.parameter_model import fit_parameter_model
 from .methods.base import Method
 from .methods.selection import select_method
-from .neural import NeuralEstimator
-from .parameter_model import fit_parameter_model
 
 
 class LtOFRegressor(NeuralEstimator):

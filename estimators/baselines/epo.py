@@ -10,12 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from ltof_gym.problems import Problem
 
+from ..deciding.neural import NeuralEstimator
 from ..deploy.runner import Runner
 from ..feasibility.base import Outcome
-from ..neural import NeuralEstimator
-from ..parameter_model import fit_parameter_model, parameter_network
+from ..fitting.parameter_model import fit_parameter_model, parameter_network
+from ..fitting.task import Task
 from ..regressor import LtOFRegressor
-from ..task import Task
 from .epo_learners import ThroughProxy, train_through_solver
 from .solved import SolvingEstimator
 from .spo import suits_spo_plus, train_by_spo_plus

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from .._training import Learner
-from ..decider import Decider
-from ..decision_networks import ScaledNetwork
+from ..deciding.decider import Decider
+from ..fitting.networks import ScaledNetwork
+from ..fitting.task import Task
 from ..methods.projected import Geometry, ProjectedLearner
-from ..task import Task
 from .solver_layer import SolverLayer
 
 #: Rows solved in each epoch, and for validation, where a solve takes milliseconds.

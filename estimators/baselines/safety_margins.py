@@ -13,11 +13,11 @@ from ltof_gym.metrics import penalty
 from ltof_gym.problems import ACOPF
 
 from .._training import seeded
-from ..decisions import DecisionEstimator, failure
+from ..deciding.estimator import DecisionEstimator, failure
 from ..feasibility.base import Outcome
+from ..fitting.units import measure_units
 from ..power.margins import limit_noise, noise_rows
 from ..power.repairer import Repairer, check_grid
-from ..units import measure_units
 from .two_stage import TwoStageRegressor
 
 SCALES = (0.0, 1.0, 1.5, 2.0, 2.25, 2.5, 2.75, 3.0, 3.25, 3.5, 4.0, 5.0)

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ltof_gym._arrays import as_array
 from ltof_gym.solvers.solution import SOLVED
 
-from ..decisions import DecisionEstimator, failure
+from ..deciding.estimator import DecisionEstimator, failure
 from ..feasibility.base import Outcome
 
 #: How much of an unsolvable estimate's distance from the mean is kept, attempt by attempt.

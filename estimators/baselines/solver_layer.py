@@ -11,10 +11,10 @@ from torch import Tensor
 from ltof_gym import ops
 from ltof_gym.problems import Problem
 
-from ..derivatives import row_gradient, row_jacobian
 from ..feasibility.closed_form import row_lengths
 from ..feasibility.polytope import MAX_FACES, Faces, null_space
-from ..task import Task
+from ..fitting.derivatives import row_gradient, row_jacobian
+from ..fitting.task import Task
 
 #: A constraint within this many natural units of its limit counts as active.
 ACTIVE = 1e-5

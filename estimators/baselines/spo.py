@@ -8,7 +8,7 @@ from ltof_gym.problems import CvxpyProblem
 
 from .._training import Learner
 from ..feasibility.search.linearization import Linearization
-from ..task import Task
+from ..fitting.task import Task
 
 #: Pivots for each solve. A row that needs more trains on the best point found by then.
 BUDGET = 2_000

@@ -11,8 +11,8 @@ from sklearn.utils import get_tags
 from ltof_gym.problems import Problem
 
 from ..deploy.runner import Runner
-from ..parameter_model import fit_parameter_model
-from ..task import Task
+from ..fitting.parameter_model import fit_parameter_model
+from ..fitting.task import Task
 from .solved import SolvingEstimator
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..decision_networks import Clip
-from ..task import Task
+from ..fitting.networks import Clip
+from ..fitting.task import Task
 from .base import Feasibility, Layer
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ltof_gym.structure import LinearConstraints, project_onto_simplex
 
-from ..decision_networks import Clip
-from ..task import Task
+from ..fitting.networks import Clip
+from ..fitting.task import Task
 from .base import Feasibility, Layer, Outcome
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 from ltof_gym import ops
 from ltof_gym.problems.solving import polyhedron
 
+from ..fitting.task import Task
 from ..rounding import as_rounding
-from ..task import Task
 from .base import Feasibility, Layer, Outcome, take
 from .closed_form import BoxLayer
 from .polytope import MAX_FACES, PolytopeLayer, count_faces

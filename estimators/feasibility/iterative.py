@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from ..deploy.runner import Runner, in_chunks
-from ..derivatives import row_jacobian
-from ..task import Task
+from ..fitting.derivatives import row_jacobian
+from ..fitting.task import Task
 from .base import Feasibility, Layer
 from .closed_form import row_lengths
 from .polytope import PolytopeLayer

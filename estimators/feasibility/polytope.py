@@ -8,7 +8,7 @@ from torch import Tensor
 from ltof_gym.problems import Problem
 from ltof_gym.structure import LinearConstraints
 
-from ..task import Task
+from ..fitting.task import Task
 from .active_set import project_rows
 from .base import Feasibility, Layer, Outcome, take
 from .closed_form import CompletionLayer, applying, dense_slope, row_lengths

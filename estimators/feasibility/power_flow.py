@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 
-from ..parameter_model import fit_parameter_model
+from ..fitting.parameter_model import fit_parameter_model
+from ..fitting.task import Task
 from ..power import sqp
 from ..power.margins import fit_margins, noise_rows
 from ..power.repairer import Repairer, check_grid
-from ..task import Task
 from .base import Feasibility, Layer, Outcome
 from .closed_form import BoxLayer
 

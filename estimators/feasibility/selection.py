@@ -4,7 +4,7 @@ import numpy as np
 
 from ltof_gym.problems import ACOPF
 
-from ..task import Task
+from ..fitting.task import Task
 from .base import Feasibility
 from .budget import Budget, has_budget
 from .closed_form import Box, Completion, Simplex, Unrestored

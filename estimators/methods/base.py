@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from .._training import Learner
 from ..feasibility.base import Feasibility, Layer
-from ..task import Task
+from ..fitting.task import Task
 
 
 class Method(BaseEstimator, ABC):

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..task import Task
+from ..fitting.task import Task
 from .refinement import MAX_STEPS, WORTHWHILE, Refinement
 
 N_DESCENTS, N_CANDIDATES, MAX_BASINS = 30, 24, 8

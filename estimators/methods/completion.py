@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from ltof_gym import ops
 
-from ..derivatives import row_gradient, row_jacobian
 from ..feasibility.closed_form import applying, dense_slope, row_lengths
 from ..feasibility.polytope import Faces
-from ..task import Task
+from ..fitting.derivatives import row_gradient, row_jacobian
+from ..fitting.task import Task
 
 NEWTON_STEPS = 12
 

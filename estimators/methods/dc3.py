@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from ..feasibility.base import Layer
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 from .base import DecisionLearner, Method, require_positive
 from .completion import LinearCompletion, NewtonCompletion, completion_for
 from .multipliers import penalty_weights

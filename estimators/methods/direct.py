@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from ..feasibility.base import Layer
+from ..fitting.parameter_model import fit_parameter_model
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..parameter_model import fit_parameter_model
-from ..task import Task
 from .base import Method
 from .basins import add_basins
 from .projected import Geometry, ProjectedLearner, repeated

@@ -11,7 +11,7 @@ from ..feasibility.base import Layer
 from ..feasibility.integer import RoundedLayer
 from ..feasibility.search.layer import Search, SearchLayer, estimates
 from ..feasibility.search.linearization import Linearization
-from ..task import Task
+from ..fitting.task import Task
 from .base import Method
 
 #: Budgets of pivots. Labels get the last.

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ltof_gym import ops
 
 from ..feasibility.base import Layer
-from ..task import Task
+from ..fitting.task import Task
 from .base import DecisionLearner, Method, require_positive
 from .multipliers import penalty_weights
 from .paper import bounded_network, train_network

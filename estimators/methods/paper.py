@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from .._training import Learner
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 
 HIDDEN = (128, 128)
 FAR = 1e30

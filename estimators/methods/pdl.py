@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..decision_networks import ScaledNetwork
 from ..feasibility.base import Feasibility, Layer
 from ..feasibility.closed_form import Simplex
+from ..fitting.networks import ScaledNetwork
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 from .base import DecisionLearner, Method, require_positive
 from .multipliers import optimal_multipliers
 from .paper import bounded_network, train_network

@@ -5,11 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from .._training import Learner
-from ..decision_networks import ScaledNetwork
 from ..feasibility.base import Layer
 from ..feasibility.power_flow import PowerFlowLayer, fit_repairer, planning_loads
+from ..fitting.networks import ScaledNetwork
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 from .base import Method
 
 HIDDEN = (64, 64)

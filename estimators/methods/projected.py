@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from ltof_gym import ops
 
-from ..derivatives import cost_gradient, row_gradient
 from ..feasibility.base import Layer
 from ..feasibility.closed_form import UnrestoredLayer, applying, row_lengths
+from ..fitting.derivatives import cost_gradient, row_gradient
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 from .base import DecisionLearner
 from .multipliers import penalty_weights
 from .refinement import can_refine

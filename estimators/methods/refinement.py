@@ -7,11 +7,11 @@ from torch import Tensor, nn
 from ltof_gym import ops
 
 from ..deploy.runner import Runner
-from ..derivatives import cost_gradient
 from ..feasibility.base import Layer
 from ..feasibility.closed_form import RescalingLayer, UnrestoredLayer
 from ..feasibility.polytope import PolytopeLayer
-from ..task import Task
+from ..fitting.derivatives import cost_gradient
+from ..fitting.task import Task
 
 MAX_STEPS, SCREENING_STEPS = 5, 2
 #: A further step, or basin, must save this share of the cost to be worth its time.

@@ -8,8 +8,8 @@ from ltof_gym import ops
 
 from ..feasibility.base import Layer
 from ..feasibility.integer import RepairLayer, RoundedLayer
+from ..fitting.task import Task
 from ..networks import Standardize
-from ..task import Task
 from .base import DecisionLearner, Method
 from .direct import Direct
 

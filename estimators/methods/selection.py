@@ -2,7 +2,7 @@
 
 from ltof_gym.problems import ACOPF
 
-from ..task import Task
+from ..fitting.task import Task
 from .base import Method
 from .dc3 import DC3
 from .direct import Direct

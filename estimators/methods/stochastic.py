@@ -5,11 +5,11 @@ import torch
 from torch import Tensor, nn
 
 from .._training import Learner
-from ..decision_networks import ScaledNetwork
 from ..feasibility.base import Layer
+from ..fitting.networks import ScaledNetwork
+from ..fitting.parameter_model import fit_parameter_model
+from ..fitting.task import Task
 from ..networks import Standardize, spread
-from ..parameter_model import fit_parameter_model
-from ..task import Task
 from .projected import Geometry, ProjectedLearner, repeated
 
 MAX_SHOCKS = 8192

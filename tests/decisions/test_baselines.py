@@ -10,7 +10,7 @@ from sklearn.svm import SVR
 
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
 from estimators.baselines.solver_layer import SolverLayer
-from estimators.task import Task
+from estimators.fitting.task import Task
 from ltof_gym.datasets import make_dc3_benchmark, make_nonconvex_qp, make_portfolio
 from tests.decisions.zoo import Cover, InBall, noisy_data
 

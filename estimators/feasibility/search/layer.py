@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from ...parameter_model import fit_parameter_model
-from ...task import Task
+from ...fitting.parameter_model import fit_parameter_model
+from ...fitting.task import Task
 from ..base import Feasibility, Outcome
 from ..closed_form import BoxLayer
 from ..integer import RoundedLayer

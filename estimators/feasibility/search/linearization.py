@@ -7,7 +7,7 @@ import numpy as np
 from ltof_gym.problems import CvxpyProblem, Problem
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 
-from ...task import Task
+from ...fitting.task import Task
 from .pieces import LEVELS, TANGENTS, Pieces, expected_excess, tangents
 from .program import Program, Region
 from .rows import Rows, read_rows

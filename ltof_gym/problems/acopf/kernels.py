@@ -27,7 +27,7 @@ def kernel(function: Function) -> Function:
 
 
 def compiled(function: Function) -> Function:
-    """Compile `function`, with the kernels that it calls, on its first use, and cache it on disk."""
+    """Compile `function` and the kernels that it calls on first use, and cache it on disk."""
     # numba would keep using its cache after a change to a kernel in another file.
     text = b"".join(Path(name).read_bytes() for name in sorted(_sources))
     function.__qualname__ += "_" + hashlib.sha256(text).hexdigest()[:8]

@@ -16,9 +16,9 @@ from ltof_gym._arrays import as_floats, as_rows, in_column_order
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
 
-from ._training import seeded
-from ._validation import fitting_rows, prediction_rows
-from .feasibility.base import Outcome
+from .._training import seeded
+from .._validation import fitting_rows, prediction_rows
+from ..feasibility.base import Outcome
 
 #: The values that a chunk's widest array may hold.
 CHUNK_VALUES = 2**18

@@ -16,9 +16,9 @@ from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
 from ltof_gym.problems.base import Evaluation
 
-from ._training import History, Learner, Schedule, train
-from .decision_networks import ScaledNetwork, build_network, input_scaling
-from .networks import Standardize
+from .._training import History, Learner, Schedule, train
+from ..networks import Standardize
+from .networks import ScaledNetwork, build_network, input_scaling
 from .units import Units, measure_units
 
 MAX_VALIDATION_ROWS = 4096

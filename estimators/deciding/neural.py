@@ -7,10 +7,10 @@ import numpy as np
 
 from ltof_gym._arrays import in_column_order
 
-from ._validation import prediction_rows
-from .decision_networks import ScaledNetwork
-from .decisions import DecisionEstimator
-from .task import Task
+from .._validation import prediction_rows
+from ..fitting.networks import ScaledNetwork
+from ..fitting.task import Task
+from .estimator import DecisionEstimator
 
 SETTINGS = ("epochs", "batch_size", "learning_rate", "validation_fraction", "device", "n_jobs")
 

@@ -5,9 +5,9 @@ import torch
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
-from ._training import Learner
-from .decision_networks import Clip, ScaledNetwork
-from .networks import MLP, Standardize
+from .._training import Learner
+from ..networks import MLP, Standardize
+from .networks import Clip, ScaledNetwork
 from .task import Task
 
 NAME = "parameters"

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from ltof_gym import ops
 from ltof_gym.problems import Problem
 
-from .feasibility.base import Layer, Outcome
-from .methods.refinement import Refined
+from ..feasibility.base import Layer, Outcome
+from ..methods.refinement import Refined
 
 
 class Decider(nn.Module):

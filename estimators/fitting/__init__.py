@@ -1,0 +1,1 @@
+"""What a decision method trains on: the task, its natural units and its networks."""
