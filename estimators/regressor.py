@@ -142,7 +142,7 @@ class LtOFRegressor(NeuralEstimator):
 
         def decide(row: np.ndarray) -> np.ndarray:
             x, outcome = finish(step(row)[None], np.asarray(row, np.float64)[None])
-            if outcome[0] == Outcome.FAILED:
+            if np.ravel(outcome)[0] == Outcome.FAILED:
                 raise failure(np.zeros(1, int))
             return x[0]
 

@@ -70,10 +70,9 @@ class Layer(nn.Module):
         if params is None:
             params = np.broadcast_to(self.placeholder, (len(x), self.placeholder.shape[1]))
         sound = np.isfinite(x).all(1)
+        x = np.where(sound[:, None], x, 0.0)
         with np.errstate(all="ignore"):
-            violations = self.problem.cost_and_violations(np.where(sound[:, None], x, 0.0), params)[
-                1
-            ]
+            violations = self.problem.cost_and_violations(x, params)[1]
         return ~sound | (violations[:, self.applies].max(1) > self.problem.tolerance)
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
