@@ -45,6 +45,11 @@ def measure(case: Case, problem: Problem, X: np.ndarray, y: np.ndarray, known: b
     peer = ("5,000 solves", 5000 * solving) if known else ("two-stage", two_stage.fit_seconds_)
     model = LtOFRegressor(problem, random_state=0)
     case.record("fit", lambda: model.fit(*training), peer=peer, once=True)
+    # Some sampled loads exceed what a grid can serve, and predict refuses those rows.
+    served = model.decide(test).status != "failed"
+    if problem.solve(truth[~served]).solved.any():
+        raise RuntimeError("The model failed on a row that the reference solver can solve.")
+    test, truth = test[served], truth[served]
     step, rows = model.compile(), list(test[:50])
     case.record("predict, a row", lambda: model.predict(test), rows=len(test), peer=(name, solving))
     case.record("compiled step", lambda: list(map(step, rows)), rows=50, peer=(name, solving))

@@ -23,11 +23,11 @@ def _megabytes(field: str) -> float:
 
 
 def with_peak(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the seconds, and the most megabytes that the call added. Linux only."""
+    """The result, the seconds, and how far the process's memory rose, in megabytes. Linux only."""
     Path("/proc/self/clear_refs").write_text("5")
     before = _megabytes("VmRSS")
     result, seconds = timed(work)
-    return result, seconds, _megabytes("VmHWM") - before
+    return result, seconds, max(0.0, _megabytes("VmHWM") - before)
 
 
 def duration(seconds: float) -> str:
