@@ -38,6 +38,13 @@ def as_array(values: Any, name: str, shape: tuple[int | None, ...]) -> np.ndarra
     return array
 
 
+def as_generator(random_state: Any) -> np.random.Generator:
+    """A generator from None, a seed, a Generator or a RandomState."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    return np.random.default_rng(random_state)
+
+
 def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
     """A DataFrame that has exactly the columns `names`, in that order; anything else as it is."""
     if names is None or not hasattr(table, "columns"):

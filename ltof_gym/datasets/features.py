@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from .._arrays import as_generator
 from ..problems.base import MAX_VARIABLES
 
 N_FEATURES = 50
@@ -20,9 +21,7 @@ def generator(random_state: Any, n_samples: int, width: int) -> np.random.Genera
             f"n_samples must be between 1 and {MAX_VALUES // max(width, HIDDEN_WIDTH):,} for "
             f"rows of this width, not {n_samples:,}."
         )
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31 - 1)
-    return np.random.default_rng(random_state)
+    return as_generator(random_state)
 
 
 def make_features(params: np.ndarray, depth: int, rng: np.random.Generator) -> np.ndarray:

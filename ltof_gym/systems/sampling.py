@@ -1,6 +1,6 @@
 """Drawing initial states, memories and synthetic signals for any plant."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,13 +10,6 @@ if TYPE_CHECKING:
     from ltof_gym.systems.base import ControlSystem
 
 WIDE_SHARE = 0.3
-
-
-def as_generator(random_state: Any) -> np.random.Generator:
-    """A generator from None, a seed, a Generator or a RandomState."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
-    return np.random.default_rng(random_state)
 
 
 def initial_states(

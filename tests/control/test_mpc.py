@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import check_array
 from sklearn.utils.estimator_checks import check_estimator
 
 from benchmarks.random_plants import random_plant, rescaled
@@ -19,6 +18,7 @@ from ltof_gym.datasets import make_scenarios
 from ltof_gym.mpc import Controller, linear, sparse_solvers
 from ltof_gym.simulation import closed_loop
 from ltof_gym.systems import ControlSystem, LinearSystem, building
+from tests.control.any_width import AnyWidth
 
 
 def small_plant(seed, n_inputs, quadratic):
@@ -277,18 +277,10 @@ def test_saved_policy_gives_the_same_actions(tmp_path):
     np.testing.assert_array_equal(load(tmp_path / "mpc.safetensors").solve(X).x, mpc.solve(X).x)
 
 
-class AnyWidth(MPCPolicy):
-    """scikit-learn's checks choose the width of X, so the plant is made to match it."""
-
-    def fit(self, X, y=None):
-        width, system = check_array(X).shape[1], self.system
-        self.system = LinearSystem(0.5 * np.eye(width), np.ones(width), None, None, Q=1, R=1)
-        try:
-            return super().fit(X, y)
-        finally:
-            self.system = system
+class AnyWidthMPC(AnyWidth, MPCPolicy):
+    pass
 
 
 def test_sklearn_checks(monkeypatch):
     monkeypatch.setattr(closed_loop, "DEFAULT_STEPS", 2)
-    check_estimator(AnyWidth(None, horizon=1), on_skip=None)
+    check_estimator(AnyWidthMPC(None, horizon=1), on_skip=None)

@@ -11,7 +11,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils import check_array
 from sklearn.utils.estimator_checks import check_estimator
 
 from estimators import DPCPolicy, ImitationPolicy
@@ -19,7 +18,8 @@ from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.scorers import make_suboptimality_scorer
 from ltof_gym.simulation import closed_loop
-from ltof_gym.systems import LinearSystem, building
+from ltof_gym.systems import building
+from tests.control.any_width import AnyWidth
 
 HORIZON = 3
 X, y = make_scenarios(building(), HORIZON, n_samples=24, n_steps=8, random_state=0)
@@ -32,18 +32,6 @@ def tiny(kind, **options):
 @pytest.fixture(scope="module", params=[DPCPolicy, ImitationPolicy])
 def fitted(request):
     return tiny(request.param).fit(X, y)
-
-
-class AnyWidth:
-    """scikit-learn's checks choose the width of X, so the plant is made to match it."""
-
-    def fit(self, X, y=None):
-        width, system = check_array(X).shape[1], self.system
-        self.system = LinearSystem(0.5 * np.eye(width), np.ones(width), None, None, Q=1, R=1)
-        try:
-            return super().fit(X, y)
-        finally:
-            self.system = system
 
 
 class AnyWidthDPC(AnyWidth, DPCPolicy):
