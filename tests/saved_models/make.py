@@ -1,6 +1,6 @@
 """Write a small model of each kind, with inputs and predictions, for the current format version.
 
-Run ``python -m tests.saved_models.make`` once for each new version. Never rewrite an older one.
+``python -m tests.saved_models.make`` adds the kinds that are missing, and never rewrites a file.
 """
 
 from pathlib import Path
@@ -22,7 +22,7 @@ from estimators import (
 from estimators.deploy.storage import FORMAT_VERSION
 from ltof_gym import datasets
 from ltof_gym.problems import from_cvxpy
-from ltof_gym.systems import building
+from ltof_gym.systems import LinearSystem, building
 
 SMALL = {"epochs": 1, "random_state": 0}
 
@@ -45,6 +45,20 @@ def models():
     recourse = cp.Problem(cp.Maximize(cp.sum(3 * sold - bought)), rules)
     yield "cvxpy_recourse", regressor(from_cvxpy(recourse, [weight])), X, y
 
+    squares = cp.sum_squares(x - weight)
+    free, whole = cp.Variable(3), cp.Variable(3, integer=True, bounds=[0, 3])
+    curved = cp.Problem(cp.Minimize(squares), [cp.norm(x) <= 1])
+    yield "cvxpy_curved_dc3", regressor(from_cvxpy(curved), method="dc3"), X, y
+    plane = cp.Problem(cp.Minimize(cp.sum_squares(free - weight)), [cp.sum(free) == 1])
+    yield "cvxpy_equality", regressor(from_cvxpy(plane)), X, y
+    integer = cp.Problem(cp.Minimize(cp.sum_squares(whole - 2 * weight)), [cp.sum(whole) <= 4])
+    yield "cvxpy_integer_search", regressor(from_cvxpy(integer)), X, y
+    yield "cvxpy_integer_rounded", regressor(from_cvxpy(integer), method="rounded"), X, y
+    problem, X, y = datasets.make_portfolio(40, 0, n_assets=14, random_state=0)
+    held, returns = cp.Variable(14, nonneg=True), cp.Parameter(14)
+    gain = cp.Maximize(returns @ held - cp.sum_squares(held) / 20)
+    sectors = cp.Problem(gain, [cp.sum(held) == 1, cp.sum(held[:7]) <= 0.6])
+    yield "cvxpy_few_rows", regressor(from_cvxpy(sectors)), X, y
     problem, X, y = datasets.make_nonconvex_qp(40, 0, n_variables=4, random_state=0)
     yield "nonconvex_qp", regressor(problem), X, y
     problem, X, y = datasets.make_knapsack(40, n_items=5, random_state=0)
@@ -59,13 +73,25 @@ def models():
     yield "dpc_paper", DPCPolicy(building(), 3, recipe="paper", hidden=(4, 4, 4), **SMALL), X, y
     yield "imitation", ImitationPolicy(building(), 3, hidden=(4,), **SMALL), X, y
     yield "mpc", MPCPolicy(building(), 3), X, y
+    # Too many integer combinations to tabulate, so its safety step calls a solver.
+    heaters = LinearSystem(
+        *(0.9, None, np.full(15, 0.02), -1.0),
+        **{"Q": 1, "reference": 1, "state_bounds": (0, 2), "integer_values": [[0, 1]] * 15},
+        **{"prices": {"tariff": 0.01}, "min_on": 2},
+        signal_ranges={"d1": (0, 0.2), "tariff": (0.1, 0.4)},
+    )
+    X, y = datasets.make_scenarios(heaters, 2, n_samples=40, n_steps=8, random_state=0)
+    X[:2, 0] = 0.01, 2.15
+    yield "dpc_solver_safety", DPCPolicy(heaters, 2, hidden=(4,), **SMALL), X, y
 
 
 if __name__ == "__main__":
     folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
-    folder.mkdir()
-    expected = {}
+    folder.mkdir(exist_ok=True)
+    record = folder / "expected.npz"
+    expected = dict(np.load(record)) if record.exists() else {}
     for name, model, X, y in models():
-        save(model.fit(X, y), folder / f"{name}.safetensors")
-        expected |= {f"{name} X": X[:4], f"{name} predicted": model.predict(X[:4])}
-    np.savez_compressed(folder / "expected.npz", **expected)
+        if not (path := folder / f"{name}.safetensors").exists():
+            save(model.fit(X, y), path)
+            expected |= {f"{name} X": X[:4], f"{name} predicted": model.predict(X[:4])}
+    np.savez_compressed(record, **expected)
