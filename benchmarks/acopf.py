@@ -17,13 +17,12 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.measure import peak_megabytes, report, timed
 from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
 from estimators.feasibility.power_flow import PowerFlowLayer, PowerFlowRepair
 from ltof_gym.datasets import make_acopf
 from ltof_gym.metrics import assess
 from ltof_gym.problems import ACOPF
-
-from .measure import peak_megabytes, report, timed
 
 TRAINING_ROWS, TEST_ROWS = 10_000, 2_000
 #: The share sent to IPOPT and the gap, both in %, and the speed-up in batches.

@@ -8,15 +8,14 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from benchmarks import user_models
+from benchmarks.measure import report, seconds_per_call, timed
 from estimators import LtOFRegressor, TwoStageRegressor
 from examples.battery import battery, market
 from examples.newsvendor import Shop
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.problems import Portfolio, from_cvxpy
-
-from . import user_models
-from .measure import report, seconds_per_call, timed
 
 
 def newsvendor(seeds: list[int]) -> None:

@@ -15,11 +15,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measure import report, seconds_per_call
 from estimators import LtOFRegressor
 from ltof_gym.datasets import make_dc3_benchmark
 from ltof_gym.problems import NonconvexQP
-
-from .measure import report, seconds_per_call
 
 TRAINING_ROWS, TEST_ROWS = 8_000, 100
 

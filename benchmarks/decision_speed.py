@@ -13,11 +13,10 @@ import daqp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from benchmarks.measure import report, timed
 from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.problems import Portfolio
-
-from .measure import report, timed
 
 TRAINING_ROWS = 8_000
 

@@ -14,13 +14,12 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from torch import nn
 
+from benchmarks.measure import peak_megabytes, report
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
 from estimators.networks import MLP
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.problems import Problem
-
-from .measure import peak_megabytes, report
 
 TRAINING_ROWS = 8_000
 #: Each task's generator and test rows. A nonconvex reference takes about 35 ms a row.

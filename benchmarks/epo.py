@@ -15,6 +15,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from benchmarks.measure import report
 from estimators._training import seeded
 from estimators.baselines.epo_learners import ThroughSolver
 from estimators.fitting.parameter_model import fit_parameter_model, parameter_network
@@ -22,8 +23,6 @@ from estimators.fitting.task import Task
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Portfolio
-
-from .measure import report
 
 TRAINING_ROWS = 8_000
 

@@ -17,11 +17,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from benchmarks.measure import report
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets.combinatorial import grid_arcs, knapsack, shortest_path
 from ltof_gym.problems import Problem
-
-from .measure import report
 
 TRAINING_ROWS, GRID = 1_000, (5, 5)
 BATCH_SIZE, LEARNING_RATE = 32, 1e-2

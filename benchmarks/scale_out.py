@@ -2,12 +2,11 @@
 
 import numpy as np
 
+from benchmarks.entry_points.harness import with_peak
+from benchmarks.measure import report, timed
 from estimators import DPCPolicy, LtOFRegressor
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio, make_scenarios
 from ltof_gym.systems import building
-
-from .entry_points.harness import with_peak
-from .measure import report, timed
 
 ROWS = 1_000_000
 

@@ -9,14 +9,13 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
+from estimators._validation import prediction_rows
+from estimators.baselines.mpc import MPCPolicy
+from estimators.baselines.solved import SolvingEstimator
+from estimators.baselines.two_stage import TwoStageRegressor
+from estimators.deciding.estimator import DecisionEstimator, parameter_rows
 from ltof_gym.metrics import assess
 from ltof_gym.simulation import policy_horizon, simulate, simulate_scenarios
-
-from ._validation import prediction_rows
-from .baselines.mpc import MPCPolicy
-from .baselines.solved import SolvingEstimator
-from .baselines.two_stage import TwoStageRegressor
-from .deciding.estimator import DecisionEstimator, parameter_rows
 
 #: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.
 BLOCKS = 20

@@ -8,18 +8,17 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from estimators._validation import prediction_rows
+from estimators.deciding.decider import Decider
+from estimators.deciding.estimator import failure
+from estimators.deciding.neural import NeuralEstimator
+from estimators.deploy.runner import Runner
+from estimators.feasibility.base import Feasibility, Layer, Outcome
+from estimators.feasibility.selection import select_feasibility
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.methods.base import Method
+from estimators.methods.selection import select_method
 from ltof_gym.problems import Problem
-
-from ._validation import prediction_rows
-from .deciding.decider import Decider
-from .deciding.estimator import failure
-from .deciding.neural import NeuralEstimator
-from .deploy.runner import Runner
-from .feasibility.base import Feasibility, Layer, Outcome
-from .feasibility.selection import select_feasibility
-from .fitting.parameter_model import fit_parameter_model
-from .methods.base import Method
-from .methods.selection import select_method
 
 
 class LtOFRegressor(NeuralEstimator):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from . import ops
+from ltof_gym import ops
 
 USE_OPS = (
     "Write it with arithmetic, indexing and ltof_gym.ops: ops.exp for np.exp, ops.where for `if`, "

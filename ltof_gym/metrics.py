@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .problems.base import Problem
+from ltof_gym.problems.base import Problem
 
 #: A unit of violation costs this many times what it could save.
 PRICE_MARGIN = 10.0

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from . import ops
-from ._specification import Specification
+from ltof_gym import ops
+from ltof_gym._specification import Specification
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from functools import partial
 
-from . import control, decisions
-from .harness import HEADER, Case
+from benchmarks.entry_points import control, decisions
+from benchmarks.entry_points.harness import HEADER, Case
 
 
 def imports() -> None:

@@ -8,6 +8,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.control_envs import stepper
+from benchmarks.entry_points.harness import SEED, Case
 from benchmarks.random_plants import random_plant
 from estimators import DPCPolicy, MPCPolicy
 from examples.heat_pump import HeatPump
@@ -17,8 +18,6 @@ from ltof_gym.datasets import make_scenarios
 from ltof_gym.envs import ControlEnv
 from ltof_gym.scorers import make_suboptimality_scorer
 from ltof_gym.systems import ControlSystem, building, is_linear
-
-from .harness import SEED, Case
 
 #: Every size gets the same short training, so that fit times compare.
 EPOCHS = 2

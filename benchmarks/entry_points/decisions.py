@@ -9,14 +9,13 @@ import cvxpy as cp
 import numpy as np
 
 from benchmarks.decision_speed import warm_daqp
+from benchmarks.entry_points.harness import SEED, Case
 from benchmarks.measure import seconds_per_call
 from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym import datasets
 from ltof_gym.envs import DecisionEnv
 from ltof_gym.problems import Portfolio, Problem, from_cvxpy
 from ltof_gym.scorers import make_regret_scorer
-
-from .harness import SEED, Case
 
 TEST_ROWS = 500
 #: The reference solver's time, in seconds, that sets how many rows are scored.

@@ -8,17 +8,16 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from estimators.baselines.epo_learners import ThroughProxy, train_through_solver
+from estimators.baselines.solved import SolvingEstimator
+from estimators.baselines.spo import suits_spo_plus, train_by_spo_plus
+from estimators.deciding.neural import NeuralEstimator
+from estimators.deploy.runner import Runner
+from estimators.feasibility.base import Outcome
+from estimators.fitting.parameter_model import fit_parameter_model, parameter_network
+from estimators.fitting.task import Task
+from estimators.regressor import LtOFRegressor
 from ltof_gym.problems import Problem
-
-from ..deciding.neural import NeuralEstimator
-from ..deploy.runner import Runner
-from ..feasibility.base import Outcome
-from ..fitting.parameter_model import fit_parameter_model, parameter_network
-from ..fitting.task import Task
-from ..regressor import LtOFRegressor
-from .epo_learners import ThroughProxy, train_through_solver
-from .solved import SolvingEstimator
-from .spo import suits_spo_plus, train_by_spo_plus
 
 
 class EPORegressor(SolvingEstimator, NeuralEstimator):

@@ -5,12 +5,12 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from .._training import Learner
-from ..deciding.decider import Decider
-from ..fitting.networks import ScaledNetwork
-from ..fitting.task import Task
-from ..methods.projected import Geometry, ProjectedLearner
-from .solver_layer import SolverLayer
+from estimators._training import Learner
+from estimators.baselines.solver_layer import SolverLayer
+from estimators.deciding.decider import Decider
+from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.task import Task
+from estimators.methods.projected import Geometry, ProjectedLearner
 
 #: Rows solved in each epoch, and for validation, where a solve takes milliseconds.
 SLOW_ROWS, SLOW_VALIDATION_ROWS = 256, 128

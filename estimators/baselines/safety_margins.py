@@ -8,17 +8,16 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from estimators._training import seeded
+from estimators.baselines.two_stage import TwoStageRegressor
+from estimators.deciding.estimator import DecisionEstimator, failure
+from estimators.feasibility.base import Outcome
+from estimators.fitting.units import measure_units
+from estimators.power.margins import limit_noise, noise_rows
+from estimators.power.repairer import Repairer, check_grid
 from ltof_gym._arrays import as_array
 from ltof_gym.metrics import penalty
 from ltof_gym.problems import ACOPF
-
-from .._training import seeded
-from ..deciding.estimator import DecisionEstimator, failure
-from ..feasibility.base import Outcome
-from ..fitting.units import measure_units
-from ..power.margins import limit_noise, noise_rows
-from ..power.repairer import Repairer, check_grid
-from .two_stage import TwoStageRegressor
 
 SCALES = (0.0, 1.0, 1.5, 2.0, 2.25, 2.5, 2.75, 3.0, 3.25, 3.5, 4.0, 5.0)
 #: What is tried in turn on a row, until it has a solution.

@@ -8,11 +8,10 @@ from collections.abc import Callable
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from estimators.deciding.estimator import DecisionEstimator, failure
+from estimators.feasibility.base import Outcome
 from ltof_gym._arrays import as_array
 from ltof_gym.solvers.solution import SOLVED
-
-from ..deciding.estimator import DecisionEstimator, failure
-from ..feasibility.base import Outcome
 
 #: How much of an unsolvable estimate's distance from the mean is kept, attempt by attempt.
 RETREATS = (0.75, 0.5, 0.0)

@@ -8,13 +8,12 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
+from estimators.feasibility.closed_form import row_lengths
+from estimators.feasibility.polytope import MAX_FACES, Faces, null_space
+from estimators.fitting.derivatives import row_gradient, row_jacobian
+from estimators.fitting.task import Task
 from ltof_gym import ops
 from ltof_gym.problems import Problem
-
-from ..feasibility.closed_form import row_lengths
-from ..feasibility.polytope import MAX_FACES, Faces, null_space
-from ..fitting.derivatives import row_gradient, row_jacobian
-from ..fitting.task import Task
 
 #: A constraint within this many natural units of its limit counts as active.
 ACTIVE = 1e-5

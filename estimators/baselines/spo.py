@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators._training import Learner
+from estimators.feasibility.search.linearization import Linearization
+from estimators.fitting.task import Task
 from ltof_gym.problems import CvxpyProblem
-
-from .._training import Learner
-from ..feasibility.search.linearization import Linearization
-from ..fitting.task import Task
 
 #: Pivots for each solve. A row that needs more trains on the best point found by then.
 BUDGET = 2_000

@@ -8,12 +8,11 @@ from sklearn.base import clone
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
+from estimators.baselines.solved import SolvingEstimator
+from estimators.deploy.runner import Runner
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.task import Task
 from ltof_gym.problems import Problem
-
-from ..deploy.runner import Runner
-from ..fitting.parameter_model import fit_parameter_model
-from ..fitting.task import Task
-from .solved import SolvingEstimator
 
 
 class TwoStageRegressor(SolvingEstimator):

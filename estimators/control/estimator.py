@@ -12,16 +12,15 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from estimators._validation import fitting_rows, prediction_rows
+from estimators.control.network import PolicyNetwork
+from estimators.control.repair import Repair
+from estimators.control.safety import Flagged, Room, tabulate
 from estimators.deploy.runner import Runner, in_chunks
 from ltof_gym._arrays import in_column_order
 from ltof_gym.simulation import scenario_costs
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems._arguments import as_count
 from ltof_gym.systems.checks import require_system
-
-from .network import PolicyNetwork
-from .repair import Repair
-from .safety import Flagged, Room, tabulate
 
 MAX_WIDTH, MAX_BATCH_SIZE = 2_048, 100_000
 

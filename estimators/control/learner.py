@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from estimators._training import Learner, Schedule
-
-from .rollout import ClosedLoop, Rollout
-from .scenarios import Scenarios
-from .soap import Soap
-from .value import TerminalValue
+from estimators.control.rollout import ClosedLoop, Rollout
+from estimators.control.scenarios import Scenarios
+from estimators.control.soap import Soap
+from estimators.control.value import TerminalValue
 
 #: A loop this many scales from the steady state counts less, and at twice that it starts anew.
 FAR = 8.0

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.control.actions import ActionHead
+from estimators.control.regulator import Regulator
+from estimators.control.units import Units, lag_basis
 from estimators.networks import Standardize
 from estimators.rounding import Rounding
 from ltof_gym.systems import ControlSystem
-
-from .actions import ActionHead
-from .regulator import Regulator
-from .units import Units, lag_basis
 
 #: The network's output is in this share of an action's scale.
 CORRECTION_SCALE = 0.3

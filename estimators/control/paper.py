@@ -8,11 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from estimators._training import Learner, Schedule, train
+from estimators.control.recipe import Task
+from estimators.control.rollout import advance
 from estimators.rounding import GumbelRounding, Rounding, ThresholdRounding, as_rounding
 from ltof_gym.systems import ControlSystem
-
-from .recipe import Task
-from .rollout import advance
 
 WIDTH, THRESHOLD_WIDTH = 140, 95
 EPOCHS, PATIENCE, BATCH_SIZE, LEARNING_RATE = 1000, 80, 2000, 3e-4

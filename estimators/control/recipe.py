@@ -10,16 +10,15 @@ import numpy as np
 from torch import nn
 
 from estimators._training import History, Schedule, train
+from estimators.control.learner import RolloutLearner
+from estimators.control.network import PolicyNetwork
+from estimators.control.regulator import QuadraticModel, Regulator
+from estimators.control.rollout import ClosedLoop
+from estimators.control.scenarios import Scenarios
+from estimators.control.units import Units
+from estimators.control.value import TerminalValue
 from estimators.rounding import NearestRounding, Rounding, as_rounding
 from ltof_gym.systems import ControlSystem, is_linear
-
-from .learner import RolloutLearner
-from .network import PolicyNetwork
-from .regulator import QuadraticModel, Regulator
-from .rollout import ClosedLoop
-from .scenarios import Scenarios
-from .units import Units
-from .value import TerminalValue
 
 HIDDEN, BATCH_SIZE, ROLLOUT_STEPS, UPDATES_PER_EPOCH = (64, 48), 256, 12, 50
 #: Epochs and learning rate where the regulator is right but for bounds and integers, and where

@@ -8,9 +8,8 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
+from estimators.control.units import Units, lag_basis
 from ltof_gym.systems import ControlSystem, is_linear
-
-from .units import Units, lag_basis
 
 DISCOUNT = 0.9999
 RIDGE = 10.0

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from scipy.linalg import block_diag
 
+from estimators.control.safety import SPARE, Room
 from ltof_gym.systems import is_linear
-
-from .safety import SPARE, Room
 
 #: DAQP's marks for an inequality, and for a variable that sits at one of its two bounds.
 INEQUALITY, BINARY = 0, 16

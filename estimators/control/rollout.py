@@ -7,12 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.control.network import PolicyNetwork
+from estimators.control.safety import Room, retreats
+from estimators.control.scenarios import Scenarios
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.scales import linearize
-
-from .network import PolicyNetwork
-from .safety import Room, retreats
-from .scenarios import Scenarios
 
 #: Training narrows the state bounds by this share of each state's scale.
 MARGIN = 0.005

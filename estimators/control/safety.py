@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.control.elimination import eliminate
 from ltof_gym.systems import ControlSystem, is_linear
-
-from .elimination import eliminate
 
 #: A replacement keeps this share of a state's scale from the bound, against rounding error.
 SPARE = 1e-9

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from estimators.control.network import PolicyNetwork
+from estimators.control.regulator import Regulator
 from estimators.networks import MLP
-
-from .network import PolicyNetwork
-from .regulator import Regulator
 
 HIDDEN = (64, 64)
 #: Gradients more than this many times the usual size are cut down to it.

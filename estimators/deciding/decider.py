@@ -4,11 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.feasibility.base import Layer, Outcome
+from estimators.methods.refinement import Refined
 from ltof_gym import ops
 from ltof_gym.problems import Problem
-
-from ..feasibility.base import Layer, Outcome
-from ..methods.refinement import Refined
 
 
 class Decider(nn.Module):

@@ -12,13 +12,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from estimators._training import seeded
+from estimators._validation import fitting_rows, prediction_rows
+from estimators.feasibility.base import Outcome
 from ltof_gym._arrays import as_floats, as_rows, in_column_order
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
-
-from .._training import seeded
-from .._validation import fitting_rows, prediction_rows
-from ..feasibility.base import Outcome
 
 #: The values that a chunk's widest array may hold.
 CHUNK_VALUES = 2**18

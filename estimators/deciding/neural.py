@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from estimators._validation import prediction_rows
+from estimators.deciding.estimator import DecisionEstimator
+from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.task import Task
 from ltof_gym._arrays import in_column_order
-
-from .._validation import prediction_rows
-from ..fitting.networks import ScaledNetwork
-from ..fitting.task import Task
-from .estimator import DecisionEstimator
 
 SETTINGS = ("epochs", "batch_size", "learning_rate", "validation_fraction", "device", "n_jobs")
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._files import write_atomically
-from .exportable import column_names, exact_program
-from .program import UNARY, Instruction, Program, narrowest
+from estimators.deploy._files import write_atomically
+from estimators.deploy.exportable import column_names, exact_program
+from estimators.deploy.program import UNARY, Instruction, Program, narrowest
 
 #: In each template {0}, {1} and {2} are pointers to the operands.
 EXPRESSIONS = {name: f"{name}({{0}}[i])" for name in UNARY} | {

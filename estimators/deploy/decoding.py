@@ -11,7 +11,7 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 from torch import nn
 
-from .encoding import FUNCTIONS, TRUSTED_MODULES, is_trusted, name_of, numbers_of
+from estimators.deploy.encoding import FUNCTIONS, TRUSTED_MODULES, is_trusted, name_of, numbers_of
 
 #: Parts of scikit-learn's regressors that hold only data, beyond those that skops trusts itself.
 SKLEARN_DATA = (

@@ -4,8 +4,8 @@ from typing import Any
 
 from sklearn.utils.validation import check_is_fitted
 
-from .program import Program, UntraceableError
-from .tracing import trace
+from estimators.deploy.program import Program, UntraceableError
+from estimators.deploy.tracing import trace
 
 
 def exact_program(estimator: Any) -> Program:

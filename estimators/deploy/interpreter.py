@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numba import float64, njit, uint64
 
-from .program import OPERATIONS, Program, narrowest
+from estimators.deploy.program import OPERATIONS, Program, narrowest
 
 Numbers: TypeAlias = np.ndarray
 Address: TypeAlias = np.uint64

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from estimators.deploy._files import write_atomically
+from estimators.deploy.exportable import column_names, exact_program
+from estimators.deploy.program import GROUPED, Instruction, Program, UntraceableError, narrowest
 from ltof_gym._extras import require
-
-from ._files import write_atomically
-from .exportable import column_names, exact_program
-from .program import GROUPED, Instruction, Program, UntraceableError, narrowest
 
 OPSET, IR_VERSION = 18, 8
 COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}

@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
+from estimators.deploy.program import Program, UntraceableError
+from estimators.deploy.tracing import trace
 from ltof_gym._arrays import as_array, require_finite
 from ltof_gym._specification import Specification
-
-from .program import Program, UntraceableError
-from .tracing import trace
 
 CHUNK_ROWS = 1024
 _FLOAT = np.dtype(np.float64)
@@ -80,7 +79,7 @@ class _Native:
     """A program, ready for the interpreter."""
 
     def __init__(self, program: Program) -> None:
-        from .interpreter import assemble, run
+        from estimators.deploy.interpreter import assemble, run
 
         self.run, (self.code, self.memory) = run, assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
@@ -92,7 +91,7 @@ class _Native:
         return {name: value for name, value in vars(self).items() if name != "run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from .interpreter import run
+        from estimators.deploy.interpreter import run
 
         vars(self).update(state, run=run)
 

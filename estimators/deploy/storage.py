@@ -10,9 +10,9 @@ import safetensors
 import safetensors.numpy
 from sklearn.utils.validation import check_is_fitted
 
-from ._files import write_atomically
-from .decoding import Decoder
-from .encoding import Encoder
+from estimators.deploy._files import write_atomically
+from estimators.deploy.decoding import Decoder
+from estimators.deploy.encoding import Encoder
 
 FORMAT = "ltof-gym"
 #: Class paths and attribute names are part of the format. Changing one needs a new version here,

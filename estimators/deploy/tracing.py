@@ -16,10 +16,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from estimators.deploy.program import BINARY, UNARY, Program, UntraceableError
+from estimators.deploy.rewrites import REWRITES, one_hot
 from ltof_gym import ops
-
-from .program import BINARY, UNARY, Program, UntraceableError
-from .rewrites import REWRITES, one_hot
 
 #: The most numbers that a program may compute for one row.
 MAX_SIZE = 2_000_000

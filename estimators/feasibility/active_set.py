@@ -7,7 +7,7 @@ call into a solver would.
 import numpy as np
 from numba import njit
 
-from ..cholesky import drop_active
+from estimators.cholesky import drop_active
 
 #: A normal this close to the span of the active ones counts as dependent on them.
 DEPENDENT = 1e-11

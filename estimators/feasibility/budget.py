@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..fitting.networks import Clip
-from ..fitting.task import Task
-from .base import Feasibility, Layer
+from estimators.feasibility.base import Feasibility, Layer
+from estimators.fitting.networks import Clip
+from estimators.fitting.task import Task
 
 
 class Budget(Feasibility):

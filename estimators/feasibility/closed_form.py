@@ -5,11 +5,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from estimators.feasibility.base import Feasibility, Layer, Outcome
+from estimators.fitting.networks import Clip
+from estimators.fitting.task import Task
 from ltof_gym.structure import LinearConstraints, project_onto_simplex
-
-from ..fitting.networks import Clip
-from ..fitting.task import Task
-from .base import Feasibility, Layer, Outcome
 
 
 class Box(Feasibility):

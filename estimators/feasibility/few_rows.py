@@ -7,10 +7,9 @@ for each of them.
 import numpy as np
 from numba import njit
 
+from estimators.feasibility.closed_form import dense_slope, row_lengths
 from ltof_gym.problems import Problem
 from ltof_gym.structure import LinearConstraints
-
-from .closed_form import dense_slope, row_lengths
 
 MAX_EVALUATIONS = 150
 _kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})

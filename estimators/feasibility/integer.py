@@ -4,18 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from estimators.feasibility.base import Feasibility, Layer, Outcome, take
+from estimators.feasibility.closed_form import BoxLayer
+from estimators.feasibility.polytope import MAX_FACES, PolytopeLayer, count_faces
+from estimators.feasibility.search.linearization import usual_sizes
+from estimators.feasibility.search.pieces import distances
+from estimators.feasibility.search.program import Program, Region
+from estimators.feasibility.search.rows import Rows
+from estimators.fitting.task import Task
+from estimators.rounding import as_rounding
 from ltof_gym import ops
 from ltof_gym.problems.solving import polyhedron
-
-from ..fitting.task import Task
-from ..rounding import as_rounding
-from .base import Feasibility, Layer, Outcome, take
-from .closed_form import BoxLayer
-from .polytope import MAX_FACES, PolytopeLayer, count_faces
-from .search.linearization import usual_sizes
-from .search.pieces import distances
-from .search.program import Program, Region
-from .search.rows import Rows
 
 #: The pivots that a row's repair may spend on coming nearer, once it is feasible.
 REPAIR_BUDGET = 300

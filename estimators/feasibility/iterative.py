@@ -5,12 +5,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..deploy.runner import Runner, in_chunks
-from ..fitting.derivatives import row_jacobian
-from ..fitting.task import Task
-from .base import Feasibility, Layer
-from .closed_form import row_lengths
-from .polytope import PolytopeLayer
+from estimators.deploy.runner import Runner, in_chunks
+from estimators.feasibility.base import Feasibility, Layer
+from estimators.feasibility.closed_form import row_lengths
+from estimators.feasibility.polytope import PolytopeLayer
+from estimators.fitting.derivatives import row_jacobian
+from estimators.fitting.task import Task
 
 #: Tracing takes a backward pass for each constraint, which stops paying at about this many.
 MAX_TRACED = 48

@@ -5,14 +5,13 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
+from estimators.feasibility.active_set import project_rows
+from estimators.feasibility.base import Feasibility, Layer, Outcome, take
+from estimators.feasibility.closed_form import CompletionLayer, applying, dense_slope, row_lengths
+from estimators.feasibility.few_rows import FewRows
+from estimators.fitting.task import Task
 from ltof_gym.problems import Problem
 from ltof_gym.structure import LinearConstraints
-
-from ..fitting.task import Task
-from .active_set import project_rows
-from .base import Feasibility, Layer, Outcome, take
-from .closed_form import CompletionLayer, applying, dense_slope, row_lengths
-from .few_rows import FewRows
 
 #: The Gram matrix of this many inequalities and bounds takes 200 MB.
 MAX_FACES = 5_000

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ..fitting.parameter_model import fit_parameter_model
-from ..fitting.task import Task
-from ..power import sqp
-from ..power.margins import fit_margins, noise_rows
-from ..power.repairer import Repairer, check_grid
-from .base import Feasibility, Layer, Outcome
-from .closed_form import BoxLayer
+from estimators.feasibility.base import Feasibility, Layer, Outcome
+from estimators.feasibility.closed_form import BoxLayer
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.task import Task
+from estimators.power import sqp
+from estimators.power.margins import fit_margins, noise_rows
+from estimators.power.repairer import Repairer, check_grid
 
 OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.RESTORED, Outcome.FAILED], np.int8)
 

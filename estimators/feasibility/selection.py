@@ -2,17 +2,16 @@
 
 import numpy as np
 
+from estimators.feasibility.base import Feasibility
+from estimators.feasibility.budget import Budget, has_budget
+from estimators.feasibility.closed_form import Box, Completion, Simplex, Unrestored
+from estimators.feasibility.integer import Repair
+from estimators.feasibility.iterative import Iterative
+from estimators.feasibility.polytope import MAX_FACES, Polytope, count_faces
+from estimators.feasibility.power_flow import PowerFlowRepair
+from estimators.feasibility.search.layer import Search
+from estimators.fitting.task import Task
 from ltof_gym.problems import ACOPF
-
-from ..fitting.task import Task
-from .base import Feasibility
-from .budget import Budget, has_budget
-from .closed_form import Box, Completion, Simplex, Unrestored
-from .integer import Repair
-from .iterative import Iterative
-from .polytope import MAX_FACES, Polytope, count_faces
-from .power_flow import PowerFlowRepair
-from .search.layer import Search
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,

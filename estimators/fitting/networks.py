@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..networks import MLP, Standardize
+from estimators.networks import MLP, Standardize
 
 #: Beyond this many features, decorrelating them costs more than the network.
 MAX_WHITENED = 512

@@ -5,10 +5,10 @@ import torch
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
-from .._training import Learner
-from ..networks import MLP, Standardize
-from .networks import Clip, ScaledNetwork
-from .task import Task
+from estimators._training import Learner
+from estimators.fitting.networks import Clip, ScaledNetwork
+from estimators.fitting.task import Task
+from estimators.networks import MLP, Standardize
 
 NAME = "parameters"
 HIDDEN = (192,)

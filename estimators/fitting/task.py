@@ -11,15 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators._training import History, Learner, Schedule, train
+from estimators.fitting.networks import ScaledNetwork, build_network, input_scaling
+from estimators.fitting.units import Units, measure_units
+from estimators.networks import Standardize
 from ltof_gym import ops
 from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
 from ltof_gym.problems.base import Evaluation
-
-from .._training import History, Learner, Schedule, train
-from ..networks import Standardize
-from .networks import ScaledNetwork, build_network, input_scaling
-from .units import Units, measure_units
 
 MAX_VALIDATION_ROWS = 4096
 MIN_EPOCHS, MAX_EPOCHS = 4, 200

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from estimators.fitting.derivatives import cost_gradient
 from ltof_gym.problems import Problem
-
-from .derivatives import cost_gradient
 
 SOLVED_ROWS = 24
 PROBES = 8

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from .._training import Learner
-from ..feasibility.base import Feasibility, Layer
-from ..fitting.task import Task
+from estimators._training import Learner
+from estimators.feasibility.base import Feasibility, Layer
+from estimators.fitting.task import Task
 
 
 class Method(BaseEstimator, ABC):

@@ -5,12 +5,11 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
+from estimators.feasibility.closed_form import applying, dense_slope, row_lengths
+from estimators.feasibility.polytope import Faces
+from estimators.fitting.derivatives import row_gradient, row_jacobian
+from estimators.fitting.task import Task
 from ltof_gym import ops
-
-from ..feasibility.closed_form import applying, dense_slope, row_lengths
-from ..feasibility.polytope import Faces
-from ..fitting.derivatives import row_gradient, row_jacobian
-from ..fitting.task import Task
 
 NEWTON_STEPS = 12
 

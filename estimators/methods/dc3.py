@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from ..feasibility.base import Layer
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import DecisionLearner, Method, require_positive
-from .completion import LinearCompletion, NewtonCompletion, completion_for
-from .multipliers import penalty_weights
-from .paper import HIDDEN, train_network
+from estimators.feasibility.base import Layer
+from estimators.fitting.task import Task
+from estimators.methods.base import DecisionLearner, Method, require_positive
+from estimators.methods.completion import LinearCompletion, NewtonCompletion, completion_for
+from estimators.methods.multipliers import penalty_weights
+from estimators.methods.paper import HIDDEN, train_network
+from estimators.networks import Standardize
 
 
 class DC3(Method):

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..feasibility.base import Layer
-from ..fitting.parameter_model import fit_parameter_model
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import Method
-from .basins import add_basins
-from .projected import Geometry, ProjectedLearner, repeated
-from .refinement import Refined, Refinement, can_refine
-from .stochastic import train_for_uncertainty
+from estimators.feasibility.base import Layer
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.task import Task
+from estimators.methods.base import Method
+from estimators.methods.basins import add_basins
+from estimators.methods.projected import Geometry, ProjectedLearner, repeated
+from estimators.methods.refinement import Refined, Refinement, can_refine
+from estimators.methods.stochastic import train_for_uncertainty
+from estimators.networks import Standardize
 
 #: A gradient step must save this share of the regret that the estimate's errors cause.
 REGRET_SHARE = 0.006

@@ -4,15 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators._training import Learner
+from estimators.feasibility.base import Layer
+from estimators.feasibility.integer import RoundedLayer
+from estimators.feasibility.search.layer import Search, SearchLayer, estimates
+from estimators.feasibility.search.linearization import Linearization
+from estimators.fitting.task import Task
+from estimators.methods.base import Method
 from ltof_gym import ops
-
-from .._training import Learner
-from ..feasibility.base import Layer
-from ..feasibility.integer import RoundedLayer
-from ..feasibility.search.layer import Search, SearchLayer, estimates
-from ..feasibility.search.linearization import Linearization
-from ..fitting.task import Task
-from .base import Method
 
 #: Budgets of pivots. Labels get the last.
 BUDGETS = (0, 30, 100, 300, 1_000, 3_000)

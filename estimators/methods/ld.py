@@ -4,13 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.feasibility.base import Layer
+from estimators.fitting.task import Task
+from estimators.methods.base import DecisionLearner, Method, require_positive
+from estimators.methods.multipliers import penalty_weights
+from estimators.methods.paper import bounded_network, train_network
 from ltof_gym import ops
-
-from ..feasibility.base import Layer
-from ..fitting.task import Task
-from .base import DecisionLearner, Method, require_positive
-from .multipliers import penalty_weights
-from .paper import bounded_network, train_network
 
 
 class LD(Method):

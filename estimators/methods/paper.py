@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from .._training import Learner
-from ..fitting.task import Task
-from ..networks import Standardize
+from estimators._training import Learner
+from estimators.fitting.task import Task
+from estimators.networks import Standardize
 
 HIDDEN = (128, 128)
 FAR = 1e30

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..feasibility.base import Feasibility, Layer
-from ..feasibility.closed_form import Simplex
-from ..fitting.networks import ScaledNetwork
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import DecisionLearner, Method, require_positive
-from .multipliers import optimal_multipliers
-from .paper import bounded_network, train_network
+from estimators.feasibility.base import Feasibility, Layer
+from estimators.feasibility.closed_form import Simplex
+from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.task import Task
+from estimators.methods.base import DecisionLearner, Method, require_positive
+from estimators.methods.multipliers import optimal_multipliers
+from estimators.methods.paper import bounded_network, train_network
+from estimators.networks import Standardize
 
 #: Each round trains the primal network for two epochs, then the dual network for one.
 ROUND = 3

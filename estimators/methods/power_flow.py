@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._training import Learner
-from ..feasibility.base import Layer
-from ..feasibility.power_flow import PowerFlowLayer, fit_repairer, planning_loads
-from ..fitting.networks import ScaledNetwork
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import Method
+from estimators._training import Learner
+from estimators.feasibility.base import Layer
+from estimators.feasibility.power_flow import PowerFlowLayer, fit_repairer, planning_loads
+from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.task import Task
+from estimators.methods.base import Method
+from estimators.networks import Standardize
 
 HIDDEN = (64, 64)
 #: By default, the labels hold about this many values.

@@ -7,16 +7,15 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
+from estimators.feasibility.base import Layer
+from estimators.feasibility.closed_form import UnrestoredLayer, applying, row_lengths
+from estimators.fitting.derivatives import cost_gradient, row_gradient
+from estimators.fitting.task import Task
+from estimators.methods.base import DecisionLearner
+from estimators.methods.multipliers import penalty_weights
+from estimators.methods.refinement import can_refine
+from estimators.networks import Standardize
 from ltof_gym import ops
-
-from ..feasibility.base import Layer
-from ..feasibility.closed_form import UnrestoredLayer, applying, row_lengths
-from ..fitting.derivatives import cost_gradient, row_gradient
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import DecisionLearner
-from .multipliers import penalty_weights
-from .refinement import can_refine
 
 #: The step that measures the projection's derivative, as a share of the natural step.
 PROBE = 0.01

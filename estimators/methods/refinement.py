@@ -4,14 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.deploy.runner import Runner
+from estimators.feasibility.base import Layer
+from estimators.feasibility.closed_form import RescalingLayer, UnrestoredLayer
+from estimators.feasibility.polytope import PolytopeLayer
+from estimators.fitting.derivatives import cost_gradient
+from estimators.fitting.task import Task
 from ltof_gym import ops
-
-from ..deploy.runner import Runner
-from ..feasibility.base import Layer
-from ..feasibility.closed_form import RescalingLayer, UnrestoredLayer
-from ..feasibility.polytope import PolytopeLayer
-from ..fitting.derivatives import cost_gradient
-from ..fitting.task import Task
 
 MAX_STEPS, SCREENING_STEPS = 5, 2
 #: A further step, or basin, must save this share of the cost to be worth its time.

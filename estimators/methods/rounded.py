@@ -4,14 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.feasibility.base import Layer
+from estimators.feasibility.integer import RepairLayer, RoundedLayer
+from estimators.fitting.task import Task
+from estimators.methods.base import DecisionLearner, Method
+from estimators.methods.direct import Direct
+from estimators.networks import Standardize
 from ltof_gym import ops
-
-from ..feasibility.base import Layer
-from ..feasibility.integer import RepairLayer, RoundedLayer
-from ..fitting.task import Task
-from ..networks import Standardize
-from .base import DecisionLearner, Method
-from .direct import Direct
 
 
 class Rounded(Method):

@@ -1,16 +1,15 @@
 """Choosing the method by name, or from the problem's structure."""
 
+from estimators.fitting.task import Task
+from estimators.methods.base import Method
+from estimators.methods.dc3 import DC3
+from estimators.methods.direct import Direct
+from estimators.methods.guided import Guided, suits_search
+from estimators.methods.ld import LD
+from estimators.methods.pdl import PDL
+from estimators.methods.power_flow import SelfLabelled
+from estimators.methods.rounded import Rounded
 from ltof_gym.problems import ACOPF
-
-from ..fitting.task import Task
-from .base import Method
-from .dc3 import DC3
-from .direct import Direct
-from .guided import Guided, suits_search
-from .ld import LD
-from .pdl import PDL
-from .power_flow import SelfLabelled
-from .rounded import Rounded
 
 NAMED: dict[str, type[Method]] = {
     "direct": Direct,

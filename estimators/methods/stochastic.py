@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._training import Learner
-from ..feasibility.base import Layer
-from ..fitting.networks import ScaledNetwork
-from ..fitting.parameter_model import fit_parameter_model
-from ..fitting.task import Task
-from ..networks import Standardize, spread
-from .projected import Geometry, ProjectedLearner, repeated
+from estimators._training import Learner
+from estimators.feasibility.base import Layer
+from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.task import Task
+from estimators.methods.projected import Geometry, ProjectedLearner, repeated
+from estimators.networks import Standardize, spread
 
 MAX_SHOCKS = 8192
 

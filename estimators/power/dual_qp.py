@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from estimators.cholesky import drop_active
 from ltof_gym.problems.acopf.kernels import kernel
-
-from ..cholesky import drop_active
 
 #: Softens each row by this share of its own curvature, so dependent rows need no special case.
 SOFTNESS = 1e-11

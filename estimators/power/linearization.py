@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
+from estimators.power import dual_qp
+from estimators.power.dual_qp import DualQP
 from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.kernels import kernel
 from ltof_gym.problems.acopf.newton import Circuit, Work
-
-from . import dual_qp
-from .dual_qp import DualQP
 
 #: A limit with less room than this is watched, even if it never bound in training.
 CLOSE = 2e-3

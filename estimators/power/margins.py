@@ -3,10 +3,9 @@
 import numpy as np
 from scipy.special import ndtri
 
+from estimators.power import curvature
+from estimators.power.repairer import Repairer
 from ltof_gym.problems import ACOPF
-
-from . import curvature
-from .repairer import Repairer
 
 #: The rows on which the noise is measured, counted in values of limits, and those that are priced.
 NOISE_VALUES, MAX_NOISE_ROWS, PRICED_ROWS = 4_000_000, 3000, 48

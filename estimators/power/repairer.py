@@ -6,13 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from estimators.power import curvature, sqp
+from estimators.power.linearization import Model, make_scratch
 from ltof_gym._specification import Specification
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.power_flow import make_circuit, writable
-
-from . import curvature, sqp
-from .linearization import Model, make_scratch
 
 #: A step holds a few dense matrices of this many set-points squared.
 MAX_SET_POINTS = 2_500

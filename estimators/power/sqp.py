@@ -8,13 +8,12 @@ import math
 
 import numpy as np
 
+from estimators.power import linearization as lin
+from estimators.power.dual_qp import DualQP
+from estimators.power.linearization import BASE, BEST, NEAREST, STEP, Model, Scratch
 from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.kernels import compiled, kernel
 from ltof_gym.problems.acopf.newton import Circuit, Work
-
-from . import linearization as lin
-from .dual_qp import DualQP
-from .linearization import BASE, BEST, NEAREST, STEP, Model, Scratch
 
 MAX_CORRECTIONS = 6
 MAX_HALVINGS = 6

@@ -1,11 +1,11 @@
 """Rounding layers: admissible values going forward, a useful gradient going back."""
 
-from .base import Rounding, RoundingLayer, straight_through
-from .choice import as_rounding
-from .gumbel import GumbelRounding
-from .nearest import NearestRounding
-from .sigmoid import SigmoidRounding
-from .threshold import ThresholdRounding
+from estimators.rounding.base import Rounding, RoundingLayer, straight_through
+from estimators.rounding.choice import as_rounding
+from estimators.rounding.gumbel import GumbelRounding
+from estimators.rounding.nearest import NearestRounding
+from estimators.rounding.sigmoid import SigmoidRounding
+from estimators.rounding.threshold import ThresholdRounding
 
 __all__ = [
     "GumbelRounding",

@@ -1,10 +1,10 @@
 """From a ``rounding`` argument to a recipe."""
 
-from .base import Rounding
-from .gumbel import GumbelRounding
-from .nearest import NearestRounding
-from .sigmoid import SigmoidRounding
-from .threshold import ThresholdRounding
+from estimators.rounding.base import Rounding
+from estimators.rounding.gumbel import GumbelRounding
+from estimators.rounding.nearest import NearestRounding
+from estimators.rounding.sigmoid import SigmoidRounding
+from estimators.rounding.threshold import ThresholdRounding
 
 NAMED: dict[str, type[Rounding]] = {
     "auto": NearestRounding,

@@ -3,7 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from .base import Levels, Rounding, RoundingLayer, pick, require_positive, straight_through
+from estimators.rounding.base import (
+    Levels,
+    Rounding,
+    RoundingLayer,
+    pick,
+    require_positive,
+    straight_through,
+)
 
 
 class GumbelRounding(Rounding):

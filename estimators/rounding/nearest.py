@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .base import Levels, Rounding, RoundingLayer, pick, straight_through
+from estimators.rounding.base import Levels, Rounding, RoundingLayer, pick, straight_through
 
 
 class NearestRounding(Rounding):

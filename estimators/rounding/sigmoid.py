@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
+from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
 
 
 class SigmoidRounding(Rounding):

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from estimators.networks import MLP
-
-from .base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
+from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
 
 
 class ThresholdRounding(Rounding):

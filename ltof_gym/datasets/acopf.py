@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..problems.acopf import ACOPF
-from .features import generator, make_features
+from ltof_gym.datasets.features import generator, make_features
+from ltof_gym.problems.acopf import ACOPF
 
 
 def make_acopf(

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..problems.cvxpy_model import CvxpyProblem, from_cvxpy
-from .features import generator
+from ltof_gym.datasets.features import generator
+from ltof_gym.problems.cvxpy_model import CvxpyProblem, from_cvxpy
 
 MAX_NODES = 4_900
 

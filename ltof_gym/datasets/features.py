@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_generator
-from ..problems.base import MAX_VARIABLES
+from ltof_gym._arrays import as_generator
+from ltof_gym.problems.base import MAX_VARIABLES
 
 N_FEATURES = 50
 HIDDEN_WIDTH = 64

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..problems.nonconvex_qp import NonconvexQP
-from .features import generator, make_features
+from ltof_gym.datasets.features import generator, make_features
+from ltof_gym.problems.nonconvex_qp import NonconvexQP
 
 
 def make_nonconvex_qp(

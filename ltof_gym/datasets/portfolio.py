@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..problems.portfolio import Portfolio
-from .features import generator, make_features
+from ltof_gym.datasets.features import generator, make_features
+from ltof_gym.problems.portfolio import Portfolio
 
 N_FACTORS = 8
 

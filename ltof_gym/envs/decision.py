@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from .._arrays import as_array
-from ..metrics import assess, penalty, violation_prices
-from ..problems.base import Problem
+from ltof_gym._arrays import as_array
+from ltof_gym.metrics import assess, penalty, violation_prices
+from ltof_gym.problems.base import Problem
 
 
 class _Episodes:

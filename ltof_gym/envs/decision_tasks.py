@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
-from .. import datasets
-from .decision import DecisionEnv, DecisionVectorEnv
+from ltof_gym import datasets
+from ltof_gym.envs.decision import DecisionEnv, DecisionVectorEnv
 
 
 def _make(kind: type, dataset: str, **options: Any) -> Any:

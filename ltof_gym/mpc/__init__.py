@@ -1,5 +1,5 @@
 """Model predictive control by solvers: the reference that learned policies are measured against."""
 
-from .controller import SOLVED, Controller
+from ltof_gym.mpc.controller import SOLVED, Controller
 
 __all__ = ["SOLVED", "Controller"]

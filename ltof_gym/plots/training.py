@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ._axes import given_or_new, plain
+from ltof_gym.plots._axes import given_or_new, plain
 
 
 def plot_training(estimator: Any, ax: Any = None) -> Any:

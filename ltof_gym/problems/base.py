@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import ops
-from .._arrays import as_bounds, as_rows
-from .._specification import Specification
-from ..solvers.solution import RowSolver, Solution
-from ..structure import LinearConstraints, QuadraticCost
-from . import solving
+from ltof_gym import ops
+from ltof_gym._arrays import as_bounds, as_rows
+from ltof_gym._specification import Specification
+from ltof_gym.problems import solving
+from ltof_gym.solvers.solution import RowSolver, Solution
+from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 MAX_VARIABLES = 20_000
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import as_psd_matrix
-from .._formula_checks import check_formula, explained
-from ..solvers.batch import fingerprint
-from .base import Problem
-from .solving import starting_points
+from ltof_gym._arrays import as_psd_matrix
+from ltof_gym._formula_checks import check_formula, explained
+from ltof_gym.problems.base import Problem
+from ltof_gym.problems.solving import starting_points
+from ltof_gym.solvers.batch import fingerprint
 
 ROWS, SOLVED_ROWS = 7, 3
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
-from .._arrays import as_array
-from ..structure import LinearConstraints
-from .base import Problem, checked
+from ltof_gym import ops
+from ltof_gym._arrays import as_array
+from ltof_gym.problems.base import Problem, checked
+from ltof_gym.structure import LinearConstraints
 
 
 class NonconvexQP(Problem):

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .. import ops
-from .._arrays import as_psd_matrix
-from ..structure import LinearConstraints, QuadraticCost
-from .base import Problem, checked
+from ltof_gym import ops
+from ltof_gym._arrays import as_psd_matrix
+from ltof_gym.problems.base import Problem, checked
+from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 
 class Portfolio(Problem):

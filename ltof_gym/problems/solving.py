@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import ops
-from ..solvers.batch import solve_rows
-from ..solvers.ipopt import Ipopt
-from ..solvers.polyhedron import Polyhedron
-from ..solvers.quadratic import quadratic_solver
-from ..solvers.solution import RowSolver, Solution, Status
-from ..structure import project_onto_simplex
+from ltof_gym import ops
+from ltof_gym.solvers.batch import solve_rows
+from ltof_gym.solvers.ipopt import Ipopt
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.solvers.quadratic import quadratic_solver
+from ltof_gym.solvers.solution import RowSolver, Solution, Status
+from ltof_gym.structure import project_onto_simplex
 
 if TYPE_CHECKING:
-    from .base import Problem
+    from ltof_gym.problems.base import Problem
 
 
 def holds_symbols(x: ops.Array) -> bool:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..metrics import assess
-from ..problems.base import Problem
+from ltof_gym.metrics import assess
+from ltof_gym.problems.base import Problem
 
 
 @dataclass(frozen=True)

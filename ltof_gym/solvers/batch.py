@@ -11,8 +11,8 @@ import cloudpickle
 import numpy as np
 from joblib import effective_n_jobs
 
-from .._parallel import parallel_map
-from .solution import SOLVED, RowSolver, Status
+from ltof_gym._parallel import parallel_map
+from ltof_gym.solvers.solution import SOLVED, RowSolver, Status
 
 Answer: TypeAlias = tuple[np.ndarray, Status, float]
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import ops
-from .solution import Status
+from ltof_gym import ops
+from ltof_gym.solvers.solution import Status
 
 OPTIONS = {
     "print_level": 0,

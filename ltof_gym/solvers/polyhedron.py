@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..structure import LinearConstraints
+from ltof_gym.structure import LinearConstraints
 
 
 @dataclass(eq=False)

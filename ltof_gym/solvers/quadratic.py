@@ -10,8 +10,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .polyhedron import Polyhedron
-from .solution import Status
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.solvers.solution import Status
 
 QuadraticSolver: TypeAlias = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, Status]]
 

@@ -1,11 +1,11 @@
 """Plants: their dynamics, costs and limits, written once for training, simulation and solvers."""
 
-from .actions import ActionSet
-from .base import ControlSystem
-from .building import building
-from .checks import check_system
-from .linear import LinearSystem, is_linear
-from .observation import ObservationLayout
+from ltof_gym.systems.actions import ActionSet
+from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.building import building
+from ltof_gym.systems.checks import check_system
+from ltof_gym.systems.linear import LinearSystem, is_linear
+from ltof_gym.systems.observation import ObservationLayout
 
 __all__ = [
     "ActionSet",

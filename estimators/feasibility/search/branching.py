@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from .dual_simplex import (
+from estimators.feasibility.search.dual_simplex import (
     OPTIMAL,
     SMALLEST_PIVOT,
     STOPPED,
@@ -14,7 +14,7 @@ from .dual_simplex import (
     optimize,
     read_solution,
 )
-from .exchange import improve
+from estimators.feasibility.search.exchange import improve
 
 FAILED, FEASIBLE, PROVEN = 0, 1, 2
 INTEGRALITY = 1e-8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .dual_simplex import PRIMAL_TOLERANCE, compiled, dot
+from estimators.feasibility.search.dual_simplex import PRIMAL_TOLERANCE, compiled, dot
 
 MAX_MOVES = 50
 

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from ...fitting.parameter_model import fit_parameter_model
-from ...fitting.task import Task
-from ..base import Feasibility, Outcome
-from ..closed_form import BoxLayer
-from ..integer import RoundedLayer
-from .linearization import Linearization
-from .tableau import Found
+from estimators.feasibility.base import Feasibility, Outcome
+from estimators.feasibility.closed_form import BoxLayer
+from estimators.feasibility.integer import RoundedLayer
+from estimators.feasibility.search.linearization import Linearization
+from estimators.feasibility.search.tableau import Found
+from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.task import Task
 
 #: The pivots a row may spend, unless the method measures what the task needs.
 DEFAULT_BUDGET = 1_000

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from estimators.feasibility.search.rows import Rows
 from ltof_gym.structure import LinearConstraints
-
-from .rows import Rows
 
 #: The probabilities between the quantiles that stand for an uncertain right side. They are finest
 #: in the tails, where a dear violation puts the optimum.

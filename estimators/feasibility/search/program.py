@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..base import take
-from .pieces import Pieces
-from .rows import Rows
-from .tableau import MAX_ENTRIES, Case, Found, Tableau
+from estimators.feasibility.base import take
+from estimators.feasibility.search.pieces import Pieces
+from estimators.feasibility.search.rows import Rows
+from estimators.feasibility.search.tableau import MAX_ENTRIES, Case, Found, Tableau
 
 #: The data of one chunk of cases hold about this many values.
 CHUNK_VALUES = 2**19

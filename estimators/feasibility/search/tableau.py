@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .branching import FAILED, PROVEN, search_rows
-from .dual_simplex import Basis
+from estimators.feasibility.search.branching import FAILED, PROVEN, search_rows
+from estimators.feasibility.search.dual_simplex import Basis
 
 #: 80 MB. Past this, copying the tableau for each row costs as much as a sparse solver would.
 MAX_ENTRIES = 10_000_000

@@ -1,5 +1,5 @@
 """AC optimal power flow: the readers, the formulation, the power flow and the reference."""
 
-from .problem import ACOPF, OperatingPoint
+from ltof_gym.problems.acopf.problem import ACOPF, OperatingPoint
 
 __all__ = ["ACOPF", "OperatingPoint"]

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import power_flow
-from .newton import Circuit
+from ltof_gym.problems.acopf import power_flow
+from ltof_gym.problems.acopf.newton import Circuit
 
 
 class PowerFlow(torch.autograd.Function):

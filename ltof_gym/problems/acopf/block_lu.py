@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from .kernels import kernel
+from ltof_gym.problems.acopf.kernels import kernel
 
 
 class Pattern(NamedTuple):

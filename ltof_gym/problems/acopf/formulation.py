@@ -16,8 +16,8 @@ slack or the regulating generators must supply. In every other slot the surplus 
 
 import numpy as np
 
-from ... import ops
-from .grid import Grid, refuse
+from ltof_gym import ops
+from ltof_gym.problems.acopf.grid import Grid, refuse
 
 
 def end_power(

@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .grid import Branches, Buses, Generators, Grid, Nodes, check_size, end_admittances, refuse
+from ltof_gym.problems.acopf.grid import (
+    Branches,
+    Buses,
+    Generators,
+    Grid,
+    Nodes,
+    check_size,
+    end_admittances,
+    refuse,
+)
 
 MAX_BYTES = 100 * 2**20
 #: The tables, and the fewest columns that each can have.

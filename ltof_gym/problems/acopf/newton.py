@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from . import block_lu, formulation
-from .kernels import kernel
+from ltof_gym.problems.acopf import block_lu, formulation
+from ltof_gym.problems.acopf.kernels import kernel
 
 MAX_ITERATIONS = 25
 #: Larger steps, in radians or relative voltage, are shortened.

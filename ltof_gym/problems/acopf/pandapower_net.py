@@ -7,8 +7,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..._extras import require
-from .grid import Branches, Buses, Generators, Grid, Nodes, check_size, end_admittances, refuse
+from ltof_gym._extras import require
+from ltof_gym.problems.acopf.grid import (
+    Branches,
+    Buses,
+    Generators,
+    Grid,
+    Nodes,
+    check_size,
+    end_admittances,
+    refuse,
+)
 
 #: For a bus that states none.
 VOLTAGE_LIMITS = (0.9, 1.1)

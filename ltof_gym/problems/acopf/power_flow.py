@@ -3,11 +3,11 @@
 import numba
 import numpy as np
 
-from . import block_lu, newton
-from .block_lu import indices
-from .formulation import Formulation
-from .kernels import compiled
-from .newton import Circuit, Work
+from ltof_gym.problems.acopf import block_lu, newton
+from ltof_gym.problems.acopf.block_lu import indices
+from ltof_gym.problems.acopf.formulation import Formulation
+from ltof_gym.problems.acopf.kernels import compiled
+from ltof_gym.problems.acopf.newton import Circuit, Work
 
 
 def make_circuit(formulation: Formulation, start: np.ndarray) -> Circuit:

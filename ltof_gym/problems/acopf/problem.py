@@ -9,17 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from ... import ops
-from ..._arrays import as_array
-from ...solvers.solution import RowSolver, Status
-from ..base import Evaluation, Problem, checked
-from . import power_flow
-from .block_lu import elimination_order
-from .formulation import Formulation
-from .grid import Grid
-from .matpower import read_matpower
-from .newton import Circuit
-from .reference import Reference
+from ltof_gym import ops
+from ltof_gym._arrays import as_array
+from ltof_gym.problems.acopf import power_flow
+from ltof_gym.problems.acopf.block_lu import elimination_order
+from ltof_gym.problems.acopf.formulation import Formulation
+from ltof_gym.problems.acopf.grid import Grid
+from ltof_gym.problems.acopf.matpower import read_matpower
+from ltof_gym.problems.acopf.newton import Circuit
+from ltof_gym.problems.acopf.reference import Reference
+from ltof_gym.problems.base import Evaluation, Problem, checked
+from ltof_gym.solvers.solution import RowSolver, Status
 
 DEFAULT_CASE = "case39"
 #: The default violation price, in multiples of the highest marginal cost.
@@ -150,7 +150,7 @@ class ACOPF(Problem):
 
     def write_decision(self, net: Any, x: Any, params: Any) -> Any:
         """A copy of the pandapower `net` with one row's set-points and loads, ready for `runpp`."""
-        from .pandapower_net import write_pandapower
+        from ltof_gym.problems.acopf.pandapower_net import write_pandapower
 
         x, params = self.check_rows(x, params)
         if len(x) != 1:
@@ -216,7 +216,7 @@ class ACOPF(Problem):
         self, x: ops.Array, params: ops.Array, wanted: np.ndarray
     ) -> tuple[ops.Array, ops.Array]:
         if ops.is_tensor(x):
-            from .autograd import PowerFlow
+            from ltof_gym.problems.acopf.autograd import PowerFlow
 
             return PowerFlow.apply(x, ops.like(params, x), self.circuit, wanted)
         return power_flow.solve(self.circuit, x, params, wanted)
@@ -243,7 +243,7 @@ class ACOPF(Problem):
 def _read(case: Any) -> Grid:
     if isinstance(case, str | os.PathLike) and (Path(case).suffix or Path(case).exists()):
         return read_matpower(Path(case))
-    from .pandapower_net import bundled_net, read_pandapower
+    from ltof_gym.problems.acopf.pandapower_net import bundled_net, read_pandapower
 
     if isinstance(case, str):
         case = bundled_net(case)

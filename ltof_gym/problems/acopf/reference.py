@@ -6,9 +6,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
-from ... import ops
-from ...solvers.ipopt import Attempt, Ipopt
-from .formulation import Formulation, end_power
+from ltof_gym import ops
+from ltof_gym.problems.acopf.formulation import Formulation, end_power
+from ltof_gym.solvers.ipopt import Attempt, Ipopt
 
 #: On these matrices the simplest ordering, without scaling or refinement, takes the least time.
 QUICK = {

@@ -13,11 +13,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ...solvers.solution import Status
-from .formula import Formula
-from .model import Model
-from .operations import OPERATIONS
-from .tape import Form, Node, reads, scaled, selection, without
+from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.problems.cvxpy_model.operations import OPERATIONS
+from ltof_gym.problems.cvxpy_model.tape import Form, Node, reads, scaled, selection, without
+from ltof_gym.solvers.solution import Status
 
 STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",

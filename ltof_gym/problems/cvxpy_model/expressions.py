@@ -9,9 +9,9 @@ import numpy as np
 from cvxpy.expressions.constants import CallbackParam
 from scipy import sparse
 
-from .linear_atoms import LINEAR_ATOMS, positions
-from .nonlinear_atoms import NONLINEAR_ATOMS
-from .tape import Form, Tape, selection
+from ltof_gym.problems.cvxpy_model.linear_atoms import LINEAR_ATOMS, positions
+from ltof_gym.problems.cvxpy_model.nonlinear_atoms import NONLINEAR_ATOMS
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, selection
 
 RULES = LINEAR_ATOMS | NONLINEAR_ATOMS
 

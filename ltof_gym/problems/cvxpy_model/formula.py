@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ..._specification import Specification
-from .operations import OPERATIONS
-from .tape import Form, Tape
+from ltof_gym import ops
+from ltof_gym._specification import Specification
+from ltof_gym.problems.cvxpy_model.operations import OPERATIONS
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape
 
 #: A dense product is this many times faster than a sparse one, for each entry.
 DENSE_ADVANTAGE = 30

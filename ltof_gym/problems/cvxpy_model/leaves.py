@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from .layout import Layout
+from ltof_gym.problems.cvxpy_model.layout import Layout
 
 
 def listed(leaves: Any, kind: Any, argument: str, present: Sequence[Any]) -> list[Any]:

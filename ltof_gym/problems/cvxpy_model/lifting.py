@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from .model import Model
-from .tape import Form, Node, Tape, reads, scaled, selection
+from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.problems.cvxpy_model.tape import Form, Node, Tape, reads, scaled, selection
 
 
 def lifted(model: Model) -> Model | None:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from .tape import Form, scaled
+from ltof_gym.problems.cvxpy_model.tape import Form, scaled
 
 if TYPE_CHECKING:
-    from .expressions import Translator
+    from ltof_gym.problems.cvxpy_model.expressions import Translator
 
 #: The most pairs of entries that one product of two unknown matrices may multiply.
 MAX_PRODUCTS = 5_000_000

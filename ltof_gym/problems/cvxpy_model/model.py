@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from ...structure import LinearConstraints, QuadraticCost
-from .tape import Form, Tape, reads, scaled, selection, without
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, scaled, selection, without
+from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 #: The most entries in a dense constraint matrix or Hessian: 400 MB.
 MAX_MATRIX_ENTRIES = 50_000_000

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .linear_atoms import grouped, totals
-from .tape import Form, scaled
+from ltof_gym.problems.cvxpy_model.linear_atoms import grouped, totals
+from ltof_gym.problems.cvxpy_model.tape import Form, scaled
 
 if TYPE_CHECKING:
-    from .expressions import Translator
+    from ltof_gym.problems.cvxpy_model.expressions import Translator
 
 Rule = Callable[["Translator", Any], Form]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ... import ops
+from ltof_gym import ops
 
 #: Gradients are taken no nearer than this to the edge of a domain, where they are infinite.
 EDGE = 1e-9

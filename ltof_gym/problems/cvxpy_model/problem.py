@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from ... import ops
-from ...solvers.solution import RowSolver, Status
-from ...structure import LinearConstraints
-from .. import solving
-from ..base import MAX_VARIABLES, Problem, checked
-from .formula import Formula
-from .layout import Layout
-from .lifting import lifted, split_hinges
-from .model import MAX_MATRIX_ENTRIES, Model
-from .recourse import eliminate, restricted
-from .settling import Reduction
-from .tape import Form, Tape, reads, selection
+from ltof_gym import ops
+from ltof_gym.problems import solving
+from ltof_gym.problems.base import MAX_VARIABLES, Problem, checked
+from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.layout import Layout
+from ltof_gym.problems.cvxpy_model.lifting import lifted, split_hinges
+from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES, Model
+from ltof_gym.problems.cvxpy_model.recourse import eliminate, restricted
+from ltof_gym.problems.cvxpy_model.settling import Reduction
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
+from ltof_gym.solvers.solution import RowSolver, Status
+from ltof_gym.structure import LinearConstraints
 
 
 class CvxpyProblem(Problem):
@@ -192,7 +192,7 @@ class CvxpyProblem(Problem):
         return lambda row: solver(np.pad(row, (0, tape.n_parameters - len(row))))
 
     def _conic_solver(self, model: Model) -> RowSolver:
-        from .conic import ConicSolver
+        from ltof_gym.problems.cvxpy_model.conic import ConicSolver
 
         return ConicSolver(model, self.tolerance)
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from .formula import Formula
-from .model import Model
-from .settling import Reduction, settle
-from .tape import Form, Tape, reads, selection
+from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.problems.cvxpy_model.settling import Reduction, settle
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
 
 
 def eliminate(

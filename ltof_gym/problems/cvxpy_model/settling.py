@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from .formula import Formula
-from .model import Model
-from .tape import Form, Tape, reads, scaled, selection, without
+from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, scaled, selection, without
 
 #: A model without some variables, and the formulas that restore them in turn.
 Reduction = tuple[Model, list[Formula]]

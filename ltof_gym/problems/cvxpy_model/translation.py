@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..base import MAX_VARIABLES
-from ..solving import polyhedron
-from .model import Model
-from .problem import CvxpyProblem
-from .tape import Form, reads
+from ltof_gym.problems.base import MAX_VARIABLES
+from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.problems.cvxpy_model.problem import CvxpyProblem
+from ltof_gym.problems.cvxpy_model.tape import Form, reads
+from ltof_gym.problems.solving import polyhedron
 
 MAX_PARAMETERS = 1_000_000
 MAX_CONSTRAINTS = 1_000_000
@@ -66,7 +66,7 @@ def from_cvxpy(
     """
     import cvxpy as cp
 
-    from . import leaves
+    from ltof_gym.problems.cvxpy_model import leaves
 
     if not isinstance(cvxpy_problem, cp.Problem):
         raise ValueError(f"Expected a cvxpy.Problem, not a {type(cvxpy_problem).__name__}.")
@@ -118,8 +118,8 @@ def from_cvxpy(
 
 
 def _translate(whole: Any, variables: list[Any], parameters: list[Any], maximize: bool) -> Model:
-    from .expressions import Translator
-    from .leaves import domain
+    from ltof_gym.problems.cvxpy_model.expressions import Translator
+    from ltof_gym.problems.cvxpy_model.leaves import domain
 
     translator = Translator(variables, parameters)
     tape = translator.tape
