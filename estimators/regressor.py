@@ -139,8 +139,13 @@ class LtOFRegressor(NeuralEstimator):
         if self.layer_.exact:
             return step
 
+        checks_itself, failed = self._decider.checks_itself, float(Outcome.FAILED)
+
         def decide(row: np.ndarray) -> np.ndarray:
-            x, outcome = finish(step(row)[None], np.asarray(row, np.float64)[None])
+            outputs = step(row)
+            if checks_itself and outputs.item(-1) != failed:
+                return outputs[:-1]
+            x, outcome = finish(outputs[None], np.asarray(row, np.float64)[None])
             if np.ravel(outcome)[0] == Outcome.FAILED:
                 raise failure(np.zeros(1, int))
             return x[0]

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg, sparse
 
 from ltof_gym import ops
 from ltof_gym._specification import Specification
@@ -45,6 +46,19 @@ class LinearConstraints(Specification):
         """The rows that hold no parameter."""
         return LinearConstraints(self.matrix[~self.uncertain], self.offset[~self.uncertain])
 
+    def dense_slope(self, width: int = 0) -> np.ndarray:
+        """How the right sides follow the parameters; zeros of `width` columns if none does."""
+        if not self.uncertain.any():
+            return np.zeros((len(self), width))
+        return sparse.csr_array(self.slope, dtype=float).toarray()
+
+    def null_space(self, scale: np.ndarray) -> np.ndarray:
+        """An orthonormal basis of the directions that move no row, in units of `scale`."""
+        if not len(self):
+            return np.eye(len(scale))
+        matrix = self.matrix * scale
+        return linalg.null_space(matrix / row_lengths(matrix)[:, None], rcond=1e-10)
+
     def right_side(self, params: ops.Array) -> ops.Array:
         """The right-hand sides: one row for each row of `params`, or one for all."""
         offset = ops.like(self.offset[None], params)
@@ -83,6 +97,12 @@ class QuadraticCost(Specification):
         """The cost of each row."""
         cost = ops.dot(self.linear_term(params), x)
         return cost if self.hessian is None else cost + ops.quadratic(self.hessian, x) / 2
+
+
+def row_lengths(matrix: np.ndarray) -> np.ndarray:
+    """Each row's length, or 1 for a row of zeros."""
+    lengths = np.linalg.norm(matrix, axis=1)
+    return np.where(lengths > 0, lengths, 1.0)
 
 
 def project_onto_simplex(x: ops.Array, total: float = 1.0) -> ops.Array:

@@ -5,15 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import Tensor
 
-from estimators.feasibility.closed_form import row_lengths
-from estimators.feasibility.polytope import MAX_FACES, Faces, null_space
 from estimators.fitting.derivatives import row_gradient, row_jacobian
 from estimators.fitting.task import Task
 from ltof_gym import ops
-from ltof_gym.problems import Problem
 
 #: A constraint within this many natural units of its limit counts as active.
 ACTIVE = 1e-5
@@ -22,25 +18,15 @@ DAMPING = 1e-9
 
 
 class SolverLayer:
-    """Maps a tensor of parameters to the optimal decisions, with exact gradients.
-
-    A strictly convex QP is a projection in its Hessian's metric, and is solved as one. Other
-    problems go to the reference solver, from one start.
-    """
+    """Maps a tensor of parameters to the reference solver's optima, with exact gradients."""
 
     def __init__(self, task: Task) -> None:
         self.problem, self.units, self.n_jobs = copy.copy(task.problem), task.units, task.n_jobs
         self.problem.n_starts = 1
-        self.quadratic = _ProjectedQP.of(task.problem, task.units.scale)
 
     def solve(self, params: np.ndarray) -> np.ndarray:
-        """The optimum of each row; NaN where there is none."""
-        if self.quadratic is None:
-            return self.problem.solve(params, n_jobs=self.n_jobs, cache=False).x
-        x, failed = self.quadratic.solve(params)
-        if failed.any():
-            x[failed] = self.problem.solve(params[failed], cache=False).x
-        return x
+        """The optimum of each row, from one start; NaN where there is none."""
+        return self.problem.solve(params, n_jobs=self.n_jobs, cache=False).x
 
     def __call__(self, params: Tensor) -> tuple[Tensor, Tensor]:
         """The decisions of the rows that have one, and which rows those are."""
@@ -78,11 +64,10 @@ class SolverLayer:
             multipliers = _solve_kkt(identity, normals, -slope.detach().gather(1, free) * gain)[1]
             slope = slope + row_gradient((multipliers * values).sum(1), x, create_graph=True)
         slope = slope.gather(1, free) * gain
-        if self.quadratic is not None:
-            hessian = ops.like(self.quadratic.hessian / units.cost, x)[
-                free[..., None], free[:, None]
-            ]
-            hessian = hessian * gain[:, :, None]
+        quadratic = problem.quadratic_cost if problem.is_polyhedral else None
+        if quadratic is not None and quadratic.hessian is not None:
+            whole = ops.like(quadratic.hessian / units.cost, x)
+            hessian = whole[free[..., None], free[:, None]] * gain[:, :, None]
         else:
             hessian = row_jacobian(slope, x).take_along_dim(free[:, None], 2)
         u, v = _solve_kkt(hessian * gain[:, None], normals, upstream.gather(1, free) * gain)
@@ -121,34 +106,3 @@ def _solve_kkt(hessian: Tensor, normals: Tensor, target: Tensor) -> tuple[Tensor
     )
     answer = torch.linalg.solve_ex(matrix, torch.nn.functional.pad(target, (0, count)))[0]
     return answer[:, :size], answer[:, size:]
-
-
-class _ProjectedQP:
-    """The optimum under the equalities alone, projected onto the faces."""
-
-    def __init__(self, problem: Problem, hessian: np.ndarray, basis: np.ndarray) -> None:
-        self.problem, self.hessian, self.inverse = problem, hessian, basis @ basis.T
-        self.faces = Faces(problem, problem.linear_inequalities, basis)
-        matrix = problem.linear_equalities.matrix
-        lengths = row_lengths(matrix)
-        self.particular = (np.linalg.pinv(matrix / lengths[:, None]) / lengths).T
-
-    @classmethod
-    def of(cls, problem: Problem, scale: np.ndarray) -> "_ProjectedQP | None":
-        cost = problem.quadratic_cost
-        faces = len(problem.linear_inequalities) + 2 * problem.n_variables
-        if cost is None or cost.hessian is None or not problem.is_polyhedral or faces > MAX_FACES:
-            return None
-        basis = scale[:, None] * null_space(problem.linear_equalities, scale)
-        curvatures, axes = linalg.eigh(basis.T @ cost.hessian @ basis)
-        if not len(curvatures) or curvatures[0] <= 1e-7 * curvatures[-1]:
-            return None
-        return cls(problem, cost.hessian, basis @ axes / np.sqrt(curvatures))
-
-    def solve(self, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The optima, and which rows failed."""
-        cost = self.problem.quadratic_cost
-        assert cost is not None
-        x = self.problem.linear_equalities.right_side(params) @ self.particular
-        x = np.ascontiguousarray(x - (cost.linear_term(params) + x @ self.hessian) @ self.inverse)
-        return x, self.faces.project(x, params) < 0

@@ -5,10 +5,9 @@ import torch
 from scipy.linalg import block_diag
 
 from estimators.control.safety import SPARE, Room
+from ltof_gym.solvers import daqp
 from ltof_gym.systems import is_linear
 
-#: DAQP's marks for an inequality, and for a variable that sits at one of its two bounds.
-INEQUALITY, BINARY = 0, 16
 #: A nonlinear plant is linearised up to this many times.
 LINEARISATIONS = 6
 
@@ -66,8 +65,6 @@ class Repair:
         memory: np.ndarray,
     ) -> np.ndarray | None:
         """The action nearest `action` with ``room + push @ (a - point) >= 0``, if any."""
-        import daqp
-
         actions, n = self.room.system.actions, self.room.system.n_inputs
         lower, upper = (bound.ravel() for bound in actions.bounds(memory))
         origin = np.concatenate([action[:n], actions.lowest])
@@ -84,17 +81,16 @@ class Repair:
         # b² - b is zero at binaries, and makes the Hessian definite.
         convex = 1e-3 * self.is_binary
         weighted = self.decoder.T @ self.curvature
-        sense = np.full(len(low) + len(rows), INEQUALITY, dtype=np.intc)
-        sense[: len(low)][self.is_binary & (low < high)] = BINARY
-        variables, _, status, _ = daqp.solve(
+        sense = np.pad(daqp.BINARY * (self.is_binary & (low < high)), (0, len(rows)))
+        variables = daqp.solve_once(
             weighted @ self.decoder + np.diag(convex),
             weighted @ (origin - action) - convex / 2,
             rows,
-            np.concatenate([high, limits]).clip(max=1e30),
-            np.concatenate([low, np.full(len(rows), -np.inf)]).clip(min=-1e30),
+            np.concatenate([low, np.full(len(rows), -np.inf)]),
+            np.concatenate([high, limits]),
             sense,
-            primal_tol=SPARE,
+            SPARE,
         )
-        if status < 1 or not np.isfinite(variables).all():
+        if variables is None:
             return None
         return actions.admissible((origin + self.decoder @ variables)[None], memory)[0]

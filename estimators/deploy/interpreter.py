@@ -4,13 +4,17 @@ The interpreter is compiled once and cached on disk, so a new model starts witho
 Addresses are unsigned, which spares numba its test for negative indices and lets loops vectorize.
 """
 
+import hashlib
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
-from numba import float64, njit, uint64
+from numba import float64, int64, njit, uint64
 
 from estimators.deploy.program import OPERATIONS, Program, narrowest
+from ltof_gym._compiled import compiled
+from ltof_gym.solvers.active_set import Faces, project_onto_faces
+from ltof_gym.solvers.few_rows import project_onto_few_rows
 
 Numbers: TypeAlias = np.ndarray
 Address: TypeAlias = np.uint64
@@ -19,7 +23,7 @@ _CODES = (*OPERATIONS, "linear32", "dots", "dots32")
 (
     GATHER, WHERE, ABS, SQRT, EXP, LOG, TANH, SIN, COS, ERF, FLOOR, ROUND,
     ADD, SUB, MUL, DIV, POW, MAX, MIN, LT, LE, EQ,
-    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, LINEAR32, DOTS, DOTS32,
+    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, PROJECT, LINEAR32, DOTS, DOTS32,
 ) = range(len(_CODES))  # fmt: skip
 ONE, FOUR, HEADER, FIELDS = map(np.uint64, (1, 4, 5, 8))
 #: A matrix with fewer outputs than this is applied by inner products, not by adding its rows.
@@ -32,28 +36,53 @@ _kernel = njit(**_INTERNAL)
 _reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
 
 
-def assemble(program: Program) -> tuple[np.ndarray, np.ndarray]:
-    """The code and the initial memory of a compacted program."""
+def assemble(program: Program) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The code, the initial memory and the matrices of a compacted program."""
     steps = [step for step in program.instructions if step.operation != "constant"]
-    # After the program's own numbers comes scratch space, and then the matrices.
-    blocks = [program.constants()[1], np.zeros(max((step.group for step in steps), default=0))]
-    tables: list[int] = []
     code = [len(steps), program.n_inputs, program.output[0], len(program.output), program.size]
+    matrices = _Matrices()
+    # Lists of numbers that do not fit an instruction's fields follow the instructions.
+    lists: list[int] = []
     for step in steps:
         name, (a, b, c) = step.operation, ([x[0] for x in step.operands] + [0] * 3)[:3]
+        following = int(HEADER + FIELDS * len(steps)) + len(lists)
         if name == "gather":
-            a = int(HEADER + FIELDS * len(steps)) + len(tables)
-            tables += step.operands[0].tolist()
+            a = following
+            lists += step.operands[0].tolist()
         elif name == "linear":
-            matrix, c = narrowest(step.values), sum(map(len, blocks))
+            matrix = narrowest(step.values)
             if matrix.shape[1] < NARROW:
                 name, matrix = "dots", matrix.T
-            if matrix.dtype == np.float32:
-                name, c = f"{name}32", 2 * c
-            blocks.append(np.pad(matrix.ravel(), (0, matrix.size % 2)).view(np.float64))
+            c = matrices.place(matrix)
+            name += "32" if matrix.dtype == np.float32 else ""
+        elif step.projector is not None:
+            c = following
+            lists += [isinstance(step.projector, Faces), len(step.operands[1])]
+            for table in step.projector.tables():
+                lists += [matrices.place(table), *table.shape]
         groups = len(step.operands[0]) // step.group
         code += [_CODES.index(name), step.start, step.size, a, b, c, groups, step.group]
-    return np.array(code + tables, dtype=np.uint64), np.concatenate(blocks)
+    scratch = np.zeros(max((step.group for step in steps), default=0))
+    memory = np.concatenate([program.constants()[1], scratch])
+    return np.array(code + lists, dtype=np.uint64), memory, np.concatenate(matrices.blocks)
+
+
+class _Matrices:
+    """Each distinct matrix once, so that repeated steps find theirs in the processor's cache."""
+
+    def __init__(self) -> None:
+        self.blocks, self.size = [np.empty(0)], 0
+        self.places: dict[bytes, int] = {}
+
+    def place(self, matrix: np.ndarray) -> int:
+        """Where `matrix` starts, counted in entries of its own precision."""
+        flat = matrix.ravel()
+        key = hashlib.sha256(flat).digest()
+        if key not in self.places:
+            self.places[key] = self.size
+            self.blocks.append(np.pad(flat, (0, flat.size % 2)).view(np.float64))
+            self.size += len(self.blocks[-1])
+        return self.places[key] * 8 // matrix.itemsize
 
 
 @_reordering
@@ -149,9 +178,31 @@ def _water_level(m: Numbers, x: Address, length: Address) -> float:
         level = total / count
 
 
+@_kernel
+def _table(code: Numbers, at: int, matrices: Numbers) -> Numbers:
+    start, height, width = int64(code[at]), int64(code[at + 1]), int64(code[at + 2])
+    return matrices[start : start + height * width].reshape(height, width)
+
+
+@_kernel
+def _project(
+    code: Numbers, m: Numbers, matrices: Numbers, out: int, n: int, x: int, b: int, at: int
+) -> None:
+    for i in range(n):
+        m[out + i] = m[x + i]
+    count, steps = int64(code[at + 1]), np.empty(1, np.int64)
+    row, sides = m[out : out + n].reshape(1, n), m[b : b + count].reshape(1, count)
+    first, second = _table(code, at + 2, matrices), _table(code, at + 5, matrices)
+    third, fourth = _table(code, at + 8, matrices), _table(code, at + 11, matrices)
+    if code[at]:
+        project_onto_faces(row, sides, first, second, third, fourth, steps)
+    else:
+        project_onto_few_rows(row, sides, first, second, third, fourth, steps)
+
+
 @njit(inline="always")
-def _execute(code: Numbers, m: Numbers) -> None:
-    narrow, scratch = m.view(np.float32), code[4]
+def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
+    narrow, scratch = matrices.view(np.float32), code[4]
     for step in range(code[0]):
         at = HEADER + step * FIELDS
         op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
@@ -222,6 +273,8 @@ def _execute(code: Numbers, m: Numbers) -> None:
         elif op == ERF:
             for i in range(n):
                 m[out + i] = math.erf(m[a + i])
+        elif op == PROJECT:
+            _project(code, m, matrices, int64(out), int64(n), int64(a), int64(b), int64(c))
         else:
             groups, length = code[at + uint64(6)], code[at + uint64(7)]
             n //= groups
@@ -241,36 +294,33 @@ def _execute(code: Numbers, m: Numbers) -> None:
                     for i in range(n):
                         m[out + i] = m[b + i]
                     if op == LINEAR:
-                        _add_rows(m, out, n, a, length, m, c, scratch)
+                        _add_rows(m, out, n, a, length, matrices, c, scratch)
                     elif op == LINEAR32:
                         _add_rows(m, out, n, a, length, narrow, c, scratch)
                     elif op == DOTS:
-                        _add_dots(m, out, n, a, length, m, c)
+                        _add_dots(m, out, n, a, length, matrices, c)
                     else:
                         _add_dots(m, out, n, a, length, narrow, c)
                 out, a, b = out + n, a + length, b + n
 
 
-_VECTOR = float64[::1]
-
-
-@njit(
-    (uint64[::1], _VECTOR, float64[:].copy(readonly=True), _VECTOR), cache=True, nogil=True,
-    error_model="numpy",
-)  # fmt: skip
-def _run(code: Numbers, m: Numbers, rows: Numbers, results: Numbers) -> bool:
+def _run(code: Numbers, m: Numbers, matrices: Numbers, rows: Numbers, results: Numbers) -> bool:
     n_inputs, output, n_outputs = code[1], code[2], code[3]
     for row in range(uint64(len(rows)) // n_inputs):
         for i in range(n_inputs):
             m[i] = rows[row * n_inputs + i]
             if not np.isfinite(m[i]):
                 return False
-        _execute(code, m)
+        _execute(code, m, matrices)
         for i in range(n_outputs):
             results[row * n_outputs + i] = m[output + i]
     return True
 
 
-#: ``run(code, memory, rows, results)`` on flattened float64 rows; False at a value that is not
-#: finite. It skips numba's dispatch on types, which would take longer than a small network.
-run = _run.get_overload(_run.signatures[0])
+_VECTOR = float64[::1]
+_SIGNATURE = (uint64[::1], _VECTOR, _VECTOR, float64[:].copy(readonly=True), _VECTOR)
+_dispatcher: Any = compiled(_run, _SIGNATURE, fastmath=False)
+
+#: ``run(code, memory, matrices, rows, results)`` on flattened float64 rows; False at a value that
+#: is not finite. It skips numba's dispatch on types, which takes longer than a small network.
+run = _dispatcher.get_overload(_SIGNATURE)

@@ -5,14 +5,17 @@ translate the same program, so the module's logic is written only once.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
+
+from ltof_gym.solvers.projector import Projector
 
 UNARY = ("abs", "sqrt", "exp", "log", "tanh", "sin", "cos", "erf", "floor", "round")
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq")
 #: These split their operand into groups of `Instruction.group` consecutive numbers.
 GROUPED = ("sum", "amax", "cumsum", "sort", "water_level", "linear")
-OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED)
+OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED, "project")
 
 
 class UntraceableError(ValueError):
@@ -25,7 +28,8 @@ class Instruction:
 
     "constant" holds its numbers in `values`. "linear" maps each group through the matrix
     `values`, of shape (group, outputs), and adds its second operand. Comparisons give 0 or 1, and
-    "sort" ascends. "water_level" is the one in `ltof_gym.ops`.
+    "sort" ascends. "water_level" is the one in `ltof_gym.ops`. "project" applies `projector` to
+    its first operand, with the second as the right sides; only the interpreter runs it.
     """
 
     operation: str
@@ -34,6 +38,7 @@ class Instruction:
     operands: tuple[np.ndarray, ...] = ()
     group: int = 1
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    projector: Projector | None = None
 
     @property
     def addresses(self) -> np.ndarray:
@@ -62,18 +67,9 @@ class Program:
                 fixed[step.addresses], memory[step.addresses] = True, step.values
         return fixed, memory
 
-    def append(
-        self,
-        operation: str,
-        size: int,
-        *operands: np.ndarray,
-        group: int = 1,
-        values: np.ndarray | None = None,
-    ) -> np.ndarray:
+    def append(self, operation: str, size: int, *operands: np.ndarray, **fields: Any) -> np.ndarray:
         """Add an instruction, and return the addresses of its result."""
-        step = Instruction(operation, self.size, size, operands, group)
-        if values is not None:
-            step.values = values
+        step = Instruction(operation, self.size, size, operands, **fields)
         self.instructions.append(step)
         return step.addresses
 
@@ -128,8 +124,11 @@ class _Layout:
     def once(self, operation: str, content: np.ndarray) -> np.ndarray:
         key = (operation, content.tobytes())
         if key not in self.known:
-            operands, values = ((), content) if operation == "constant" else ((content,), None)
-            self.known[key] = self.target.append(operation, len(content), *operands, values=values)
+            self.known[key] = (
+                self.target.append(operation, len(content), values=content)
+                if operation == "constant"
+                else self.target.append(operation, len(content), content)
+            )
         return self.known[key]
 
 

@@ -81,7 +81,7 @@ class _Native:
     def __init__(self, program: Program) -> None:
         from estimators.deploy.interpreter import assemble, run
 
-        self.run, (self.code, self.memory) = run, assemble(program)
+        self.run, (self.code, self.memory, self.matrices) = run, assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
         self.n_inputs = program.n_inputs
         # Each call borrows a memory of its own, so threads can't disturb one another.
@@ -104,7 +104,7 @@ class _Native:
         except IndexError:
             memory = self.memory.copy()
         result = np.empty(self.n_outputs)
-        finite = self.run(self.code, memory, row, result)
+        finite = self.run(self.code, memory, self.matrices, row, result)
         self.spare.append(memory)
         if not finite:
             _checked(row, self.n_inputs)
@@ -112,6 +112,7 @@ class _Native:
 
     def batch(self, rows: np.ndarray) -> np.ndarray:
         rows, results = np.asarray(rows, float), np.empty((len(rows), self.n_outputs))
-        if not self.run(self.code, self.memory.copy(), rows.ravel(), results.ravel()):
+        memory = self.memory.copy()
+        if not self.run(self.code, memory, self.matrices, rows.ravel(), results.ravel()):
             require_finite(rows, "X")
         return results

@@ -16,8 +16,13 @@ from estimators.deploy.encoding import Encoder
 
 FORMAT = "ltof-gym"
 #: Class paths and attribute names are part of the format. Changing one needs a new version here,
-#: and a migration of the JSON in `load`.
-FORMAT_VERSION = 1
+#: and a migration in `_migrated`.
+FORMAT_VERSION = 2
+#: The classes that moved after version 1.
+MOVED = {
+    "estimators.feasibility.polytope:Faces": "ltof_gym.solvers.active_set:Faces",
+    "estimators.feasibility.few_rows:FewRows": "ltof_gym.solvers.few_rows:FewRows",
+}
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
@@ -69,6 +74,7 @@ def load(path: str | os.PathLike[str], *objects: Any, **named_objects: Any) -> A
     model = metadata.get("model", "")
     if metadata.get("sha256") != _checksum(model, arrays):
         raise ValueError(f"{path} is damaged: its content does not match its checksum.")
+    model = _migrated(model, int(metadata["format_version"]))
     return Decoder(arrays, [*objects, *named_objects.values()]).decode(json.loads(model))
 
 
@@ -81,6 +87,14 @@ def _check_format(path: str | os.PathLike[str], metadata: dict[str, str]) -> Non
             f"{path} has format version {version}, which is newer than this release reads "
             f"({FORMAT_VERSION}). Upgrade ltof-gym."
         )
+
+
+def _migrated(model: str, version: int) -> str:
+    """The JSON of an older version as this one reads it."""
+    for old, new in MOVED.items() if version < 2 else ():
+        # Quotes within a user's text are escaped, so that text never matches.
+        model = model.replace(f'{{"object":["{old}",', f'{{"object":["{new}",')
+    return model
 
 
 def _checksum(model: str, arrays: dict[str, np.ndarray]) -> str:

@@ -17,8 +17,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from estimators.deploy.program import BINARY, UNARY, Program, UntraceableError
+from estimators.deploy.projection import projected
 from estimators.deploy.rewrites import REWRITES, one_hot
 from ltof_gym import ops
+from ltof_gym.solvers.projector import Projector
 
 #: The most numbers that a program may compute for one row.
 MAX_SIZE = 2_000_000
@@ -62,6 +64,8 @@ class _NoEscape(TorchFunctionMode):
             raise UntraceableError(f"it leaves torch through Tensor.{name}")
         if func is ops.water_level and self.tracer.varies(args[0]) and args[0].shape[-1] > 1:
             return self.tracer.along(name, args[0].new_zeros(args[0].shape[:-1]), args[0], -1)
+        if func is projected:
+            return self.tracer.project(*args)
         return (one_hot if name == "one_hot" else func)(*args, **(kwargs or {}))
 
 
@@ -186,6 +190,11 @@ class _Tracer(TorchDispatchMode):
         if result.numel() == x.numel():
             addresses = np.moveaxis(addresses.reshape(source.shape), last, dims)
         return self.assign(result, addresses)
+
+    def project(self, x: Tensor, params: Tensor | None, projector: Projector) -> Tensor:
+        operands = (self.locate(part).flatten() for part in (x, projector.sides(params)))
+        addresses = self.program.append("project", x.numel(), *operands, projector=projector)
+        return self.assign(x.new_zeros(x.shape), addresses)
 
     def sort(
         self, result: Any, x: Tensor, dim: int = -1, descending: bool = False, **_: Any

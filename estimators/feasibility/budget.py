@@ -25,7 +25,7 @@ def has_budget(task: Task) -> bool:
     """Whether one fixed linear row is all there is to restore, and it leaves a bounded set."""
     problem = task.problem
     rows = len(problem.linear_equalities.certain()) + len(problem.linear_inequalities.certain())
-    if rows != 1 or sum(map(np.count_nonzero, task.restorable)) != 1 or problem.integrality.any():
+    if rows != 1 or task.n_restorable != 1 or problem.integrality.any():
         return False
     weights, _, lower, upper = _budget(task)
     return bool(weights.any() and np.isfinite([lower[weights != 0], upper[weights != 0]]).all())

@@ -2,13 +2,12 @@
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.fitting.networks import Clip
 from estimators.fitting.task import Task
-from ltof_gym.structure import LinearConstraints, project_onto_simplex
+from ltof_gym.structure import project_onto_simplex, row_lengths
 
 
 class Box(Feasibility):
@@ -94,16 +93,16 @@ class CompletionLayer(Layer):
     def __init__(self, task: Task) -> None:
         super().__init__(task)
         problem, scale = task.problem, task.units.scale
-        rows = applying(problem.linear_equalities, task)
+        rows = task.region.equalities
         lengths = row_lengths(rows.matrix * scale)
         inverse = np.linalg.pinv(rows.matrix * scale / lengths[:, None], rcond=1e-10)
         self.varies = bool(rows.uncertain.any())
         self.register_buffer("matrix", torch.tensor(rows.matrix.T))
         self.register_buffer("offset", torch.tensor(rows.offset))
-        self.register_buffer("slope", torch.tensor(dense_slope(rows).T))
+        self.register_buffer("slope", torch.tensor(rows.dense_slope().T))
         self.register_buffer("inverse", torch.tensor((scale[:, None] * inverse / lengths).T))
         bounded = np.isfinite([problem.lower, problem.upper]).any() or problem.integrality.any()
-        alone = sum(map(np.count_nonzero, task.restorable)) == len(rows) and not bounded
+        alone = task.n_restorable == len(rows) and not bounded
         # Dependent rows whose right sides vary can contradict each other, so need a check.
         self.exact = bool(
             alone and (not self.varies or np.linalg.matrix_rank(inverse, rtol=1e-10) == len(rows))
@@ -116,25 +115,3 @@ class CompletionLayer(Layer):
         if self.varies and params is not None:
             residual = residual - params @ self.slope
         return x - residual @ self.inverse
-
-    def along_equalities(self, move: Tensor) -> Tensor:
-        """The part of each `move` that keeps the equalities."""
-        return move - move @ self.matrix @ self.inverse if len(self.offset) else move
-
-
-def applying(rows: LinearConstraints, task: Task) -> LinearConstraints:
-    """The linear rows that can be checked when deciding."""
-    return rows if task.known else rows.certain()
-
-
-def dense_slope(rows: LinearConstraints, width: int = 0) -> np.ndarray:
-    """How the right sides follow the parameters; zeros of `width` columns if none does."""
-    if not rows.uncertain.any():
-        return np.zeros((len(rows), width))
-    return sparse.csr_array(rows.slope, dtype=float).toarray()
-
-
-def row_lengths(matrix: np.ndarray) -> np.ndarray:
-    """Each row's length, or 1 for a row of zeros."""
-    lengths = np.linalg.norm(matrix, axis=1)
-    return np.where(lengths > 0, lengths, 1.0)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from estimators.feasibility.base import Feasibility, Layer, Outcome, take
 from estimators.feasibility.closed_form import BoxLayer
-from estimators.feasibility.polytope import MAX_FACES, PolytopeLayer, count_faces
+from estimators.feasibility.polytope import PolytopeLayer
 from estimators.feasibility.search.linearization import usual_sizes
 from estimators.feasibility.search.pieces import distances
 from estimators.feasibility.search.program import Program, Region
@@ -14,7 +14,7 @@ from estimators.feasibility.search.rows import Rows
 from estimators.fitting.task import Task
 from estimators.rounding import as_rounding
 from ltof_gym import ops
-from ltof_gym.problems.solving import polyhedron
+from ltof_gym.solvers.active_set import MAX_FACES
 
 #: The pivots that a row's repair may spend on coming nearer, once it is feasible.
 REPAIR_BUDGET = 300
@@ -70,10 +70,10 @@ class RepairLayer(RoundedLayer):
 
     def __init__(self, task: Task) -> None:
         problem, units = task.problem, task.units
-        linear, n = polyhedron(problem, task.known), problem.n_variables
-        projects = len(linear.matrix) and 0 < count_faces(task) <= MAX_FACES
+        linear, n = task.region, problem.n_variables
+        projects = len(linear.matrix) and 0 < task.region.n_faces <= MAX_FACES
         super().__init__(task, PolytopeLayer(task) if projects else BoxLayer(task))
-        self.exact = not any(map(np.any, task.restorable))
+        self.exact = not task.n_restorable
         self.program = None
         if len(linear.matrix) and Program.fits(len(linear.matrix), n, n, 1):
             example = np.hstack([units.params[:1], units.optima[:1]])

@@ -1,20 +1,19 @@
 """Restoring smooth nonlinear constraints by Gauss-Newton steps."""
 
-import daqp
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from estimators.deploy.runner import Runner, in_chunks
 from estimators.feasibility.base import Feasibility, Layer
-from estimators.feasibility.closed_form import row_lengths
 from estimators.feasibility.polytope import PolytopeLayer
 from estimators.fitting.derivatives import row_jacobian
 from estimators.fitting.task import Task
+from ltof_gym.solvers import daqp
+from ltof_gym.structure import row_lengths
 
 #: Tracing takes a backward pass for each constraint, which stops paying at about this many.
 MAX_TRACED = 48
-EQUALITY, INFINITY = 5, 1e30
 
 
 class Iterative(Feasibility):
@@ -111,14 +110,7 @@ class IterativeLayer(PolytopeLayer):
         room = -values / lengths
         upper = np.concatenate([(problem.upper - x) / scale, room])
         lower = np.concatenate([(problem.lower - x) / scale, np.where(is_equality, room, -np.inf)])
-        sense = np.concatenate([np.zeros(len(x)), is_equality * EQUALITY]).astype(np.intc)
-        step, _, flag, _ = daqp.solve(
-            np.eye(len(x)),
-            np.zeros(len(x)),
-            jacobian * scale / lengths[:, None],
-            np.minimum(upper, INFINITY),
-            np.maximum(lower, -INFINITY),
-            sense,
-            primal_tol=1e-12,
-        )
-        return step * scale if flag == 1 and np.isfinite(step).all() else None
+        sense = np.pad(daqp.EQUALITY * is_equality, (len(x), 0))
+        rows = jacobian * scale / lengths[:, None]
+        step = daqp.solve_once(np.eye(len(x)), np.zeros(len(x)), rows, lower, upper, sense, 1e-12)
+        return None if step is None else step * scale

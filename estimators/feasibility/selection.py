@@ -1,17 +1,16 @@
 """Choosing the feasibility layer by name, or from the problem's structure."""
 
-import numpy as np
-
 from estimators.feasibility.base import Feasibility
 from estimators.feasibility.budget import Budget, has_budget
 from estimators.feasibility.closed_form import Box, Completion, Simplex, Unrestored
 from estimators.feasibility.integer import Repair
 from estimators.feasibility.iterative import Iterative
-from estimators.feasibility.polytope import MAX_FACES, Polytope, count_faces
+from estimators.feasibility.polytope import Polytope
 from estimators.feasibility.power_flow import PowerFlowRepair
 from estimators.feasibility.search.layer import Search
 from estimators.fitting.task import Task
 from ltof_gym.problems import ACOPF
+from ltof_gym.solvers.active_set import MAX_FACES
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,
@@ -51,12 +50,8 @@ def _by_structure(task: Task) -> Feasibility:
         return Simplex()
     if has_budget(task):
         return Budget()
-    if not any(map(np.any, task.restorable)) or count_faces(task) > MAX_FACES:
+    if not task.n_restorable or task.region.n_faces > MAX_FACES:
         return Box()
-    problem = task.problem
-    rows = (problem.linear_inequalities, problem.linear_equalities)
-    if any(
-        applies[len(linear) :].any() for applies, linear in zip(task.restorable, rows, strict=True)
-    ):
+    if task.n_restorable > len(task.region.matrix):
         return Iterative()
-    return Polytope() if count_faces(task) else Completion()
+    return Polytope() if task.region.n_faces else Completion()

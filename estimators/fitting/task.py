@@ -19,6 +19,8 @@ from ltof_gym import ops
 from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
 from ltof_gym.problems.base import Evaluation
+from ltof_gym.problems.solving import polyhedron
+from ltof_gym.solvers.polyhedron import Polyhedron
 
 MAX_VALIDATION_ROWS = 4096
 MIN_EPOCHS, MAX_EPOCHS = 4, 200
@@ -88,6 +90,16 @@ class Task:
         """Which inequalities, and which equalities, can be checked when deciding."""
         inequalities, equalities = self.problem.uncertain_constraints
         return ~inequalities | self.known, ~equalities | self.known
+
+    @property
+    def n_restorable(self) -> int:
+        """How many inequalities and equalities can be checked when deciding."""
+        return sum(map(np.count_nonzero, self.restorable))
+
+    @cached_property
+    def region(self) -> Polyhedron:
+        """The bounds, and the linear rows that can be checked when deciding."""
+        return polyhedron(self.problem, self.known)
 
     @cached_property
     def feature_scaling(self) -> nn.Module:

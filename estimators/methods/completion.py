@@ -5,21 +5,18 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
-from estimators.feasibility.closed_form import applying, dense_slope, row_lengths
-from estimators.feasibility.polytope import Faces
 from estimators.fitting.derivatives import row_gradient, row_jacobian
 from estimators.fitting.task import Task
 from ltof_gym import ops
+from ltof_gym.solvers.active_set import Faces
+from ltof_gym.structure import row_lengths
 
 NEWTON_STEPS = 12
 
 
 def completion_for(task: Task) -> "LinearCompletion | NewtonCompletion":
     """A linear solve where every constraint that applies is linear, otherwise Newton's method."""
-    problem = task.problem
-    rows = (problem.linear_inequalities, problem.linear_equalities)
-    linear = sum(len(applying(part, task)) for part in rows)
-    only_linear = linear == sum(map(np.count_nonzero, task.restorable))
+    only_linear = task.n_restorable == len(task.region.matrix)
     return LinearCompletion(task) if only_linear else NewtonCompletion(task)
 
 
@@ -43,17 +40,17 @@ class LinearCompletion(nn.Module):
     def __init__(self, task: Task) -> None:
         super().__init__()
         problem, scale = task.problem, task.units.scale
-        equalities = applying(problem.linear_equalities, task)
+        equalities = task.region.equalities
         rows, dependent, self.free = partition(equalities.matrix * scale)
         solve = np.zeros((len(equalities), problem.n_variables))
         solve[np.ix_(rows, dependent)] = np.linalg.inv(equalities.matrix[np.ix_(rows, dependent)]).T
         self.spread = (
             np.eye(problem.n_variables)[self.free] - equalities.matrix.T[self.free] @ solve
         )
-        self.offset, self.slope = equalities.offset @ solve, dense_slope(equalities).T @ solve
+        self.offset, self.slope = equalities.offset @ solve, equalities.dense_slope().T @ solve
 
         basis = self.spread.T * scale[self.free]
-        faces = Faces(problem, applying(problem.linear_inequalities, task), basis)
+        faces = Faces(task.region, basis, problem.tolerance)
         self.normals = self.spread @ faces.matrix
         self.room = faces.offset - self.offset @ faces.matrix
         self.room_slope = np.zeros((max(len(faces.slope), len(self.slope)), len(self.room)))

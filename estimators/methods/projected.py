@@ -8,7 +8,7 @@ from scipy import linalg
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.feasibility.closed_form import UnrestoredLayer, applying, row_lengths
+from estimators.feasibility.closed_form import UnrestoredLayer
 from estimators.fitting.derivatives import cost_gradient, row_gradient
 from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner
@@ -16,6 +16,7 @@ from estimators.methods.multipliers import penalty_weights
 from estimators.methods.refinement import can_refine
 from estimators.networks import Standardize
 from ltof_gym import ops
+from ltof_gym.structure import row_lengths
 
 #: The step that measures the projection's derivative, as a share of the natural step.
 PROBE = 0.01
@@ -42,7 +43,7 @@ class Geometry:
     def __init__(self, task: Task, layer: Layer) -> None:
         self.is_covered = can_refine(layer) and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
-        matrix = applying(problem.linear_equalities, task).matrix * units.scale
+        matrix = task.region.equalities.matrix * units.scale
         normals = linalg.orth((matrix / row_lengths(matrix)[:, None]).T, rcond=1e-10)
 
         def along_equalities(moves: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.deploy.runner import Runner
 from estimators.feasibility.base import Layer
 from estimators.feasibility.closed_form import RescalingLayer, UnrestoredLayer
 from estimators.feasibility.polytope import PolytopeLayer
@@ -25,35 +24,32 @@ def can_refine(layer: Layer) -> bool:
 
 
 class Descent(nn.Module):
-    """Maps rows ``[x, context]`` to the cost's gradient, as a move in the variables' units."""
+    """The cost's gradient, as a move in the variables' units."""
 
-    def __init__(self, task: Task, layer: Layer) -> None:
+    def __init__(self, task: Task) -> None:
         super().__init__()
         self.problem, self.metric = task.problem, task.units.scale**2 / task.units.cost
-        self.tangent = layer if isinstance(layer, PolytopeLayer) else None
         self.limit = 1e4 * task.units.scale
 
-    def context(self, params: ops.Array) -> ops.Array:
+    def context(self, params: Tensor) -> Tensor:
         """What every step needs of the parameters: for a quadratic cost, its linear term."""
         cost = self.problem.quadratic_cost
         return params if cost is None else cost.linear_term(params) * ops.like(self.metric, params)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        x, move = rows[:, : len(self.metric)], rows[:, len(self.metric) :]
-        cost = self.problem.quadratic_cost
+    def forward(self, x: Tensor, context: Tensor) -> Tensor:
+        cost, move = self.problem.quadratic_cost, context
         if cost is None:
-            move = cost_gradient(self.problem, x, move) * ops.like(self.metric, x)
+            move = cost_gradient(self.problem, x, context) * ops.like(self.metric, x)
             # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
             move = torch.where(move.isnan(), 0.0, move)
         elif cost.hessian is not None:
-            move = torch.addmm(move, x, ops.like(cost.hessian * self.metric, x))
+            move = torch.addmm(context, x, ops.like(cost.hessian * self.metric, x))
         # Projections lose digits far out, so wild parameters must not throw a row there.
-        move = ops.clip(move, -self.limit, self.limit)
-        return move if self.tangent is None else self.tangent.along_equalities(move)
+        return ops.clip(move, -self.limit, self.limit)
 
 
 class Refinement(nn.Module):
-    """Improves feasible decisions for known or estimated parameters, as tensors or as arrays.
+    """Improves feasible decisions for known or estimated parameters.
 
     Attributes
     ----------
@@ -65,13 +61,11 @@ class Refinement(nn.Module):
 
     def __init__(self, task: Task, layer: Layer) -> None:
         super().__init__()
-        self.layer, self.descent = layer, Descent(task, layer)
-        width = self.descent.context(task.y[:1]).shape[1]
-        self.runner = Runner(self.descent, task.problem.n_variables + width)
+        self.layer, self.descent = layer, Descent(task)
         self.steps: list[float] = []
         self.jumps = np.empty((0, task.problem.n_variables))
 
-    def forward(self, x: ops.Array, params: ops.Array) -> ops.Array:
+    def forward(self, x: Tensor, params: Tensor) -> Tensor:
         best = self.descend(x, params, self.steps)
         if not len(self.jumps):
             return best
@@ -80,31 +74,26 @@ class Refinement(nn.Module):
         other = self.cheapest([self.descend(start, params, first) for start in starts], params)
         return self.cheapest([best, self.descend(other, params, rest)], params)
 
-    def cheapest(self, candidates: list[ops.Array], params: ops.Array) -> ops.Array:
+    def cheapest(self, candidates: list[Tensor], params: Tensor) -> Tensor:
         """For each row, the candidate that costs least."""
         cost, best = self.layer.problem.cost, candidates[0]
         least = cost(best, params)
         for other in candidates[1:]:
             paid = cost(other, params)
-            best = ops.where((paid < least)[:, None], other, best)
-            least = ops.where(paid < least, paid, least)
+            best = torch.where((paid < least)[:, None], other, best)
+            least = torch.where(paid < least, paid, least)
         return best
 
-    def descend(self, x: ops.Array, params: ops.Array, steps: list[float]) -> ops.Array:
+    def descend(self, x: Tensor, params: Tensor, steps: list[float]) -> Tensor:
         """One projected gradient step for each size in `steps`."""
-        descent = self.descent if ops.is_tensor(x) else self.runner
         context = self.descent.context(params)
         for step in steps:
-            x = self.project(x - step * descent(ops.concatenate([x, context])), params)
+            x = self.project(x - step * self.descent(x, context), params)
         return x
 
-    def project(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The layer's projection. An array must meet the equalities, and is overwritten."""
-        if ops.is_tensor(x):
-            return self.layer.project(x, params if self.layer.known else None)
-        assert isinstance(self.layer, PolytopeLayer)
-        self.layer.project_array(x, params)
-        return x
+    def project(self, x: Tensor, params: Tensor) -> Tensor:
+        """The layer's projection."""
+        return self.layer.project(x, params if self.layer.known else None)
 
     def choose_steps(self, x: Tensor, params: Tensor, natural_step: float, floor: float) -> None:
         """Add the step that lowers the mean cost most, for as long as one is worthwhile.
@@ -114,7 +103,7 @@ class Refinement(nn.Module):
         cost, sizes = self.layer.problem.cost, natural_step * 2 ** np.arange(-5.0, 6.0, 0.5)
         context = self.descent.context(params)
         while len(self.steps) < MAX_STEPS:
-            before, move = cost(x, params), self.descent(torch.cat([x, context], 1))
+            before, move = cost(x, params), self.descent(x, context)
             savings = [0.0]
             for size in sizes:
                 after = cost(self.project(x - size * move, params), params)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.cholesky import drop_active
-from ltof_gym.problems.acopf.kernels import kernel
+from ltof_gym._compiled import lean_kernel
+from ltof_gym.solvers.cholesky import drop_active, solve_lower, solve_upper
 
 #: Softens each row by this share of its own curvature, so dependent rows need no special case.
 SOFTNESS = 1e-11
@@ -39,21 +39,12 @@ def make_qp(capacity: int) -> DualQP:
     return DualQP(gram, *vectors, np.zeros(capacity, np.int64), factor, np.zeros(capacity))  # type: ignore[call-arg]
 
 
-@kernel
-def _substitute(factor: np.ndarray, size: int, b: np.ndarray) -> None:
-    for i in range(size):
-        total = b[i]
-        for j in range(i):
-            total -= factor[i, j] * b[j]
-        b[i] = total / factor[i, i]
-
-
-@kernel
+@lean_kernel
 def activate(q: DualQP, size: int, row: int, side: float) -> int:
     """Add `row` to the working set of that `size`, and return the new size."""
     for i in range(size):
         q.target[i] = q.gram[row, q.active[i]]
-    _substitute(q.factor, size, q.target)
+    solve_lower(q.factor, size, q.target)
     rest = q.gram[row, row]
     for i in range(size):
         q.factor[size, i] = q.target[i]
@@ -63,18 +54,15 @@ def activate(q: DualQP, size: int, row: int, side: float) -> int:
     return size + 1
 
 
-@kernel
+@lean_kernel
 def solve(q: DualQP, size: int, rows: int) -> int:
     """Solve over the first `rows`, from a working set of that `size`; return its new size."""
     for _ in range(3 * rows):
         for i in range(size):
             row = q.active[i]
             q.target[i] = q.free[row] - (q.upper[row] if q.side[row] > 0 else q.lower[row])
-        _substitute(q.factor, size, q.target)
-        for i in range(size - 1, -1, -1):
-            dual = q.target[i] = q.target[i] / q.factor[i, i]
-            for j in range(i):
-                q.target[j] -= q.factor[i, j] * dual
+        solve_lower(q.factor, size, q.target)
+        solve_upper(q.factor, size, q.target)
 
         # Move towards those multipliers, as far as each keeps its sign.
         share, leaving, steepest = 1.0, -1, 0.0

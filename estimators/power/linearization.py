@@ -9,12 +9,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.extending import register_jitable
 
 from estimators.power import dual_qp
 from estimators.power.dual_qp import DualQP
+from ltof_gym._compiled import kernel, lean_kernel
 from ltof_gym.problems.acopf import newton
-from ltof_gym.problems.acopf.kernels import kernel
 from ltof_gym.problems.acopf.newton import Circuit, Work
 
 #: A limit with less room than this is watched, even if it never bound in training.
@@ -80,7 +79,7 @@ def make_scratch(c: Circuit, m: Model) -> tuple[Scratch, DualQP]:
     return scratch, dual_qp.make_qp(n + room)
 
 
-@kernel
+@lean_kernel
 def measure(w: Work, m: Model, s: Scratch, x: np.ndarray) -> tuple[float, float]:
     """The cost and the worst violation; each limit's excess and each marginal cost go in `s`."""
     worst = cost = 0.0
@@ -100,7 +99,7 @@ def measure(w: Work, m: Model, s: Scratch, x: np.ndarray) -> tuple[float, float]
     return cost, worst
 
 
-@kernel
+@lean_kernel
 def watch(m: Model, s: Scratch, rows: int) -> int:
     """Give further limits a row, only the most violated if room is short; return the new count."""
     n, floor = len(m.lower), -CLOSE
@@ -126,7 +125,7 @@ def watch(m: Model, s: Scratch, rows: int) -> int:
     return count
 
 
-@kernel
+@lean_kernel
 def differentiate(c: Circuit, w: Work, m: Model, s: Scratch, first: int, last: int) -> None:
     """Work out the slopes of those rows."""
     n, dispatched = len(m.lower), len(m.cost) - len(m.slack)
@@ -148,13 +147,13 @@ def differentiate(c: Circuit, w: Work, m: Model, s: Scratch, first: int, last: i
             s.slopes[n, j] += s.marginal[j]
 
 
-@register_jitable(_nrt=True)
+@kernel
 def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
-    # Apart, because the call into BLAS needs the reference counts that kernels lack.
+    # Apart, because the call into BLAS needs the reference counts that lean kernels lack.
     np.dot(a, b, out)
 
 
-@kernel
+@lean_kernel
 def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) -> None:
     """Enter those rows in the quadratic program."""
     n = s.slopes.shape[1]
@@ -171,7 +170,7 @@ def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) 
             q.gram[row, row] += m.softness[s.watched[row]] / pace
 
 
-@kernel
+@lean_kernel
 def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
     """Set the bounds of a new step, activate what is likely to bind, and return how many."""
     n, size = len(m.lower), 0
@@ -187,7 +186,7 @@ def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
     return size
 
 
-@kernel
+@lean_kernel
 def propose(
     m: Model, s: Scratch, q: DualQP, x: np.ndarray, size: int, rows: int, pace: float, weight: float
 ) -> tuple[int, float]:
@@ -217,7 +216,7 @@ def propose(
     return size, abs(bend) / 2
 
 
-@kernel
+@lean_kernel
 def remember(s: Scratch, q: DualQP, rows: int, pace: float) -> None:
     """Keep the step's multipliers, and the Lagrangian's gradient where the step began."""
     n = s.slopes.shape[1]
@@ -230,7 +229,7 @@ def remember(s: Scratch, q: DualQP, rows: int, pace: float) -> None:
     _add_gradient(s, rows, -1.0)
 
 
-@kernel
+@lean_kernel
 def _add_gradient(s: Scratch, rows: int, sign: float) -> None:
     n = s.slopes.shape[1]
     for row in range(n, rows):
@@ -239,7 +238,7 @@ def _add_gradient(s: Scratch, rows: int, sign: float) -> None:
             s.points[GRADIENT, j] += weight * s.slopes[row, j]
 
 
-@kernel
+@lean_kernel
 def reset_curvature(m: Model, s: Scratch, q: DualQP) -> None:
     """Return to the learned curvature."""
     for i in range(len(m.lower)):
@@ -247,7 +246,7 @@ def reset_curvature(m: Model, s: Scratch, q: DualQP) -> None:
             q.gram[i, j] = s.moves[i, j] = m.inverse[i, j]
 
 
-@kernel
+@lean_kernel
 def update_curvature(s: Scratch, q: DualQP, rows: int, bend: float) -> None:
     """Match the curvature to what the last step met (BFGS), after `differentiate` at its end."""
     n, v = s.slopes.shape[1], s.points

@@ -11,8 +11,8 @@ import numpy as np
 from estimators.power import linearization as lin
 from estimators.power.dual_qp import DualQP
 from estimators.power.linearization import BASE, BEST, NEAREST, STEP, Model, Scratch
+from ltof_gym._compiled import lean_compiled, lean_kernel
 from ltof_gym.problems.acopf import newton
-from ltof_gym.problems.acopf.kernels import compiled, kernel
 from ltof_gym.problems.acopf.newton import Circuit, Work
 
 MAX_CORRECTIONS = 6
@@ -24,13 +24,13 @@ UNBOUNDED = 1e9
 UNCHANGED, MOVED, UNSETTLED, INFEASIBLE = range(4)
 
 
-@kernel
+@lean_kernel
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for j in range(len(source)):
         target[j] = source[j]
 
 
-@kernel
+@lean_kernel
 def _visit(
     c: Circuit, m: Model, w: Work, s: Scratch, x: np.ndarray, loads: np.ndarray, factored: bool
 ) -> tuple[float, float]:
@@ -46,7 +46,7 @@ def _visit(
     return math.inf, math.inf
 
 
-@compiled
+@lean_compiled
 def repair_rows(
     c: Circuit,
     m: Model,

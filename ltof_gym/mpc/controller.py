@@ -10,13 +10,13 @@ import numpy as np
 from scipy.linalg.blas import ddot
 
 from ltof_gym._specification import Specification
+from ltof_gym._traced import Formula, traced
 from ltof_gym.mpc.dense import Condensed
 from ltof_gym.mpc.linear import LinearPlanner, condense
 from ltof_gym.mpc.nonlinear import NonlinearPlanner
 from ltof_gym.mpc.program import LinearProgram, Program
 from ltof_gym.ops import Array
 from ltof_gym.systems import ControlSystem, is_linear
-from ltof_gym.systems._traced import Formula, traced
 from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.sampling import probe_rows
 
@@ -107,10 +107,11 @@ class Controller(Specification):
     def _planner(self) -> Any:
         own, program = self._threads, self.program
         if not hasattr(own, "planner"):
+            seconds = self.seconds or np.inf
             if isinstance(program, LinearProgram):
-                own.planner = LinearPlanner(program, self._condensed, self.seconds)
+                own.planner = LinearPlanner(program, self._condensed, seconds)
             else:
-                own.planner = NonlinearPlanner(program, self.seconds)
+                own.planner = NonlinearPlanner(program, seconds)
         return own.planner
 
     @cached_property

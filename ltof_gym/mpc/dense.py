@@ -1,13 +1,16 @@
 """DAQP on a program whose states have been eliminated."""
 
-import daqp
+from typing import Any
+
 import numpy as np
 from scipy import linalg
 
 from ltof_gym.mpc.program import LinearProgram
+from ltof_gym.solvers import daqp
+from ltof_gym.solvers.solution import Status
+from ltof_gym.solvers.sparse import Answer
 
-BINARY, AT_LOWER_BOUND, INFINITY = 16, 3, 1e30
-STATUSES = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
+STATUSES: dict[int, Status] = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
 
 #: Past this growth of a state over the horizon, plain elimination loses too many digits.
 MAX_GROWTH = 300.0
@@ -53,13 +56,13 @@ class Condensed:
         moved = program.matrix @ shift
         data = np.vstack([gradient / scale, program.upper - moved, program.lower - moved])
         # Most bounds are constants, which are left out of the product at each step.
-        self.constant = np.clip(np.asarray(data)[:, -1], -INFINITY, INFINITY)
-        data = np.asarray(data)[:, :-1] * (np.abs(self.constant) < INFINITY)[:, None]
+        self.constant = daqp.finite(np.asarray(data)[:, -1])
+        data = np.asarray(data)[:, :-1] * (np.abs(self.constant) < daqp.INFINITY)[:, None]
         self.varying = np.flatnonzero(data.any(1))
         self.data = np.column_stack([data, self.constant])[self.varying]
         self.sense = np.zeros(len(moved), dtype=np.intc)
         # A cold solve starts with all binaries off, which saves most of its first iterations.
-        self.sense[:n][program.binary] = BINARY | AT_LOWER_BOUND
+        self.sense[:n][program.binary] = daqp.BINARY | daqp.AT_LOWER_BOUND
         # After a search or proximal steps a workspace keeps traces, which could decide a tie.
         self.is_resettable = not program.binary.any() and linalg.eigvalsh(self.hessian)[0] > 1e-9
 
@@ -115,12 +118,10 @@ class Daqp:
         self.problem, self.values = problem, problem.constant.copy()
         n = len(problem.hessian)
         self.gradient, self.upper, self.lower = np.split(self.values, [n, n + len(problem.sense)])
-        self.model: daqp.Model | None = None
-        self.seconds, self.is_warm = 0.0, False
+        self.model: Any = None
+        self.seconds, self.is_warm = np.inf, False
 
-    def __call__(
-        self, p: np.ndarray, margin: np.ndarray | None, seconds: float
-    ) -> tuple[np.ndarray | None, str]:
+    def __call__(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
         problem = self.problem
         self.values[problem.varying] = problem.data.dot(p)
         upper, lower = self.upper, self.lower
@@ -129,8 +130,11 @@ class Daqp:
         # DAQP keeps pointers into the arrays that it is given.
         self.sides = upper, lower
         if self.model is None or not (self.is_warm or problem.is_resettable):
-            self.model, self.seconds, self.sense = daqp.Model(), 0.0, problem.sense.copy()
-            self.model.settings = {"primal_tol": 1e-8}
+            self.model, self.seconds, self.sense = (
+                daqp.workspace(1e-8),
+                np.inf,
+                problem.sense.copy(),
+            )
             arguments = (problem.hessian, self.gradient, problem.matrix, upper, lower, self.sense)
             flag = self.model.setup(*arguments)[0]
         elif self.is_warm:

@@ -4,20 +4,21 @@ import time
 
 import numpy as np
 
-from ltof_gym.mpc import sparse_solvers
 from ltof_gym.mpc.dense import Condensed, Daqp
+from ltof_gym.mpc.instances import instance, least_violation
 from ltof_gym.mpc.program import LinearProgram
-from ltof_gym.mpc.sparse_solvers import Answer
+from ltof_gym.solvers import daqp, sparse
+from ltof_gym.solvers.sparse import Answer
 
-#: DAQP factors dense matrices, which stops paying at about these sizes.
-MAX_DENSE_CONTROLS, MAX_DENSE_VARIABLES = 1_000, 4_000
+#: The most inputs and states over a horizon whose dynamics are eliminated with dense matrices.
+MAX_DENSE_VARIABLES = 4_000
 #: A violation below this share of a state's scale is rounding error.
 NEGLIGIBLE = 1e-6
 
 
 def condense(program: LinearProgram) -> Condensed | None:
     """The dense form, where DAQP is the fastest exact solver."""
-    small = program.n_controls <= MAX_DENSE_CONTROLS and program.size <= MAX_DENSE_VARIABLES
+    small = program.n_controls <= daqp.MAX_VARIABLES and program.size <= MAX_DENSE_VARIABLES
     curved = program.hessian.count_nonzero() and program.n_controls
     return Condensed(program) if small and curved else None
 
@@ -46,7 +47,7 @@ class LinearPlanner:
             answer = self.daqp(p, margin, seconds)
             if answer[1] != "failed":
                 return answer
-        return sparse_solvers.solve(sparse_solvers.instance(self.program, p, margin), self._left())
+        return sparse.solve(instance(self.program, p, margin), self._left())
 
     def _least_violating(self, p: np.ndarray) -> Answer:
         """Find the least violation, widen the bounds by it, and take the cheapest plan within."""
@@ -56,8 +57,8 @@ class LinearPlanner:
         weights = np.maximum(weights, 1e-6 * weights.max() or 1.0)
         # The relaxation is much quicker, and its violation is the least if integers can match it.
         for integral in (False, True) if program.binary.any() else (False,):
-            problem = sparse_solvers.least_violation(program, p, weights, integral)
-            safest, verdict = sparse_solvers.solve(problem, self._left())
+            problem = least_violation(instance(program, p, None), weights, integral)
+            safest, verdict = sparse.solve(problem, self._left())
             if safest is None:
                 return None, "time_limit" if verdict == "time_limit" else "failed"
             violation = safest[program.size :].reshape(2, -1).sum(0)
@@ -69,15 +70,14 @@ class LinearPlanner:
         violated = violation.max() > NEGLIGIBLE
         if plan is None and not violated and status == "infeasible":
             # The bounds can be met, so the verdict was numerical, or hid an unbounded cost.
-            problem = sparse_solvers.instance(program, p, margin)
-            plan, status = sparse_solvers.solve(problem, self._left())
-            status = "unbounded" if status == "infeasible" and not self.daqp else status
+            plan, status = sparse.solve(instance(program, p, margin), self._left())
         if "time_limit" in (verdict, status):
             return safest if plan is None else plan, "time_limit"
         if plan is None:
-            return safest, "infeasible" if violated else status.replace("infeasible", "failed")
+            status = "failed" if status == "infeasible" else status
+            return safest, "infeasible" if violated else status
         return plan, "infeasible" if violated else status
 
     def _left(self) -> float:
-        """The seconds that remain, or 0 for no limit."""
-        return self.seconds and max(self.seconds - (time.perf_counter() - self.start), 1e-3)
+        """The seconds that remain."""
+        return max(self.seconds - (time.perf_counter() - self.start), 1e-3)

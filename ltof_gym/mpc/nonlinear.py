@@ -4,9 +4,9 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym.mpc.program import Program
-from ltof_gym.mpc.sparse_solvers import Answer
 from ltof_gym.ops import Array
 from ltof_gym.solvers.ipopt import Ipopt
+from ltof_gym.solvers.sparse import Answer
 from ltof_gym.systems.scales import cost_scale
 
 #: Violations cost this many times their price, so that they occur only where they must.
@@ -24,7 +24,7 @@ class NonlinearPlanner:
         upper = np.full(len(lower), np.inf)
         for side, values in ((lower, code.lower), (upper, code.upper)):
             side[: program.n_controls].reshape(-1, width)[:, : code.size] = values
-        options = {"max_wall_time": seconds or 1e20, "mu_strategy": "adaptive", "tol": 1e-7}
+        options = {"max_wall_time": min(seconds, 1e20), "mu_strategy": "adaptive", "tol": 1e-7}
         n_parameters = program.lower.shape[1] + 1 + n_slacks
         self.ipopt = Ipopt(self._formula, lower, upper, n_parameters, options=options)
 

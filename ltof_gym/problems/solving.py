@@ -5,14 +5,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.linalg import qr
 
 from ltof_gym import ops
 from ltof_gym.solvers.batch import solve_rows
 from ltof_gym.solvers.ipopt import Ipopt
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.quadratic import quadratic_solver
-from ltof_gym.solvers.solution import RowSolver, Solution, Status
-from ltof_gym.structure import project_onto_simplex
+from ltof_gym.solvers.solution import RowSolver, Solution, Status, keeping
+from ltof_gym.structure import project_onto_simplex, row_lengths
 
 if TYPE_CHECKING:
     from ltof_gym.problems.base import Problem
@@ -53,14 +54,11 @@ def _collect(
     n_jobs: int | None,
     cache: bool,
 ) -> Solution:
-    answers = solve_rows(build, rows, n_jobs, cache)
-    x, status, seconds = ([answer[field] for answer in answers] for field in range(3))
-    return Solution(
-        np.array(x, dtype=float).reshape(len(rows), problem.n_variables),
-        np.full(len(rows), np.nan),
-        np.array(status, dtype="U10"),
-        np.array(seconds, dtype=float),
-    )
+    if not len(rows):
+        nothing = np.empty(0)
+        return Solution(np.empty((0, problem.n_variables)), nothing, np.empty(0, "U10"), nothing)
+    x, status, seconds = solve_rows(build, rows, n_jobs, cache)
+    return Solution(x.reshape(len(rows), -1), np.full(len(rows), np.nan), status, seconds)
 
 
 def polyhedron(problem: "Problem", with_parameters: bool = True) -> Polyhedron:
@@ -74,8 +72,8 @@ def default_solver(problem: "Problem") -> RowSolver:
     """DAQP, HiGHS or SCIP where the problem is given as matrices, otherwise IPOPT."""
     cost = problem.quadratic_cost
     if cost is not None and problem.is_polyhedral:
-        exact = quadratic_solver(polyhedron(problem), cost.hessian)
-        return lambda params: exact(cost.offset + cost.slope @ params, params)
+        return quadratic_solver(polyhedron(problem), cost)
+
     needed = _independent_equalities(problem)
 
     def formula(x: ops.Array, params: ops.Array) -> tuple[ops.Array, ops.Array, ops.Array]:
@@ -89,13 +87,10 @@ def default_solver(problem: "Problem") -> RowSolver:
 
 def _independent_equalities(problem: "Problem") -> np.ndarray:
     """A mask over the equalities that leaves out linear rows spanned by other linear rows."""
-    from scipy.linalg import qr
-
     matrix = problem.linear_equalities.matrix
     needed = np.ones(len(problem.uncertain_constraints[1]), dtype=bool)
     if len(matrix):
-        lengths = np.linalg.norm(matrix, axis=1)
-        triangle, order = qr(matrix.T / np.where(lengths > 0, lengths, 1), mode="r", pivoting=True)
+        triangle, order = qr(matrix.T / row_lengths(matrix), mode="r", pivoting=True)
         needed[order[np.count_nonzero(np.abs(np.diag(triangle)) > 1e-10) :]] = False
     return needed
 
@@ -133,19 +128,10 @@ def default_projector(problem: "Problem", with_parameters: bool) -> RowSolver:
     region = polyhedron(problem, with_parameters)
     if sum(map(np.count_nonzero, applies)) > len(region.matrix):
         return _smooth_projector(problem, *applies)
-    if region.integrality.any():
-        milp = quadratic_solver(region.with_distances(problem.n_parameters * with_parameters), None)
-        cost = np.repeat([0.0, 1.0], n)
-
-        def round_and_repair(row: np.ndarray) -> tuple[np.ndarray, Status]:
-            x, status = milp(cost, row)
-            return x[:n], status
-
-        return round_and_repair
-    if not len(region.matrix):
+    if not len(region.matrix) and not region.integrality.any():
         return lambda row: (np.clip(row[:n], region.lower, region.upper), "optimal")
-    qp = quadratic_solver(region, np.eye(n))
-    return lambda row: qp(-row[:n], row[n:])
+    width = problem.n_parameters if with_parameters else 0
+    return keeping(slice(n), quadratic_solver(*region.nearness(width)))
 
 
 def _smooth_projector(

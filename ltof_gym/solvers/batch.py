@@ -4,7 +4,7 @@ import hashlib
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import cloudpickle
@@ -12,12 +12,14 @@ import numpy as np
 from joblib import effective_n_jobs
 
 from ltof_gym._parallel import parallel_map
-from ltof_gym.solvers.solution import SOLVED, RowSolver, Status
+from ltof_gym.solvers.solution import SOLVED, BatchSolver, RowSolver
 
-Answer: TypeAlias = tuple[np.ndarray, Status, float]
+#: The decision, status and seconds: of one row, or as arrays over rows.
+Answer: TypeAlias = tuple[Any, ...]
 
 CACHE_BYTES = 128 * 2**20
 SOLVERS_KEPT = 8
+BATCH_ROWS = 2_048
 
 
 class _Answers:
@@ -30,17 +32,18 @@ class _Answers:
         self.bytes = 0
         self.lock = threading.Lock()
 
-    def get(self, key: bytes) -> Answer | None:
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, Answer]:
         with self.lock:
-            if key in self.entries:
+            found = {key: self.entries[key] for key in keys if key in self.entries}
+            for key in found:
                 self.entries.move_to_end(key)
-            return self.entries.get(key)
+        return found
 
-    def put(self, key: bytes, answer: Answer) -> None:
+    def put(self, answers: dict[bytes, Answer]) -> None:
         with self.lock:
-            if key not in self.entries:
-                self.entries[key] = answer
-                self.bytes += answer[0].nbytes + self.OVERHEAD
+            for key, answer in answers.items():
+                if self.entries.setdefault(key, answer) is answer:
+                    self.bytes += answer[0].nbytes + self.OVERHEAD
             while self.bytes > CACHE_BYTES:
                 self.bytes -= self.entries.popitem(last=False)[1][0].nbytes + self.OVERHEAD
 
@@ -56,41 +59,58 @@ def fingerprint(value: Any) -> bytes:
 
 def solve_rows(
     build: Callable[[], RowSolver], rows: np.ndarray, n_jobs: int | None, cache: bool
-) -> list[Answer]:
-    """The decision, status and seconds of ``build()`` on each row.
+) -> Answer:
+    """The decisions, statuses and seconds of ``build()`` on one or more rows.
 
     The solver must answer a row without regard to earlier ones: it is reused between calls, and
     the rows are shared out in chunks that depend on the number of workers.
     """
     identity = fingerprint(build)
-    keys: list[Any] = list(range(len(rows)))
-    answers: dict[Any, Answer] = {}
-    if cache:
-        keys = [hashlib.sha256(identity + row.tobytes()).digest() for row in rows]
-        answers = {key: answer for key in keys if (answer := _answers.get(key))}
-    missing = np.array(list({key: i for i, key in enumerate(keys) if key not in answers}.values()))
-    if len(missing):
-        # Enough chunks to balance the workers and move the bar, few enough to cost nothing.
-        count = max(1, min(len(missing) // 4, 16 * effective_n_jobs(n_jobs)))
-        chunks = np.array_split(missing, count)
-        jobs = [(build, identity, rows[chunk]) for chunk in chunks]
-        for chunk, solved in zip(chunks, parallel_map(_run, jobs, n_jobs, "solving"), strict=True):
-            for index, answer in zip(chunk, solved, strict=True):
-                answers[keys[index]] = answer
-                if cache:
-                    _answers.put(keys[index], answer)
-    return [answers[key] for key in keys]
+    if not cache:
+        return _share_out(build, identity, rows, n_jobs)
+    keys = [hashlib.sha256(identity + row.tobytes()).digest() for row in rows]
+    answers = _answers.get(keys)
+    if missing := {key: index for index, key in enumerate(keys) if key not in answers}:
+        x, status, seconds = _share_out(build, identity, rows[list(missing.values())], n_jobs)
+        # Each row is copied, or it would keep its whole batch alive.
+        solved = zip(map(np.array, x), status.tolist(), seconds.tolist(), strict=True)
+        _answers.put(new := dict(zip(missing, solved, strict=True)))
+        answers |= new
+    x, status, seconds = zip(*map(answers.__getitem__, keys), strict=True)
+    return np.array(x), np.array(status, "U10"), np.array(seconds)
 
 
-def _run(build: Callable[[], RowSolver], identity: bytes, rows: np.ndarray) -> list[Answer]:
+def _share_out(
+    build: Callable[[], RowSolver], identity: bytes, rows: np.ndarray, n_jobs: int | None
+) -> Answer:
+    workers = effective_n_jobs(n_jobs)
+    # Enough chunks to balance the workers and move the bar, few enough to cost nothing.
+    count = max(1, min(len(rows) // 4, 16 * workers), len(rows) // BATCH_ROWS)
+    if workers == 1 and isinstance(_solver(build, identity), BatchSolver):
+        count = 1 + len(rows) // BATCH_ROWS
+    if count == 1:
+        return _run(build, identity, rows)
+    jobs = [(build, identity, chunk) for chunk in np.array_split(rows, count)]
+    return tuple(map(np.concatenate, zip(*parallel_map(_run, jobs, n_jobs, "solving"))))  # noqa: B905
+
+
+def _solver(build: Callable[[], RowSolver], identity: bytes) -> RowSolver:
     solvers = vars(_per_thread).setdefault("solvers", {})
     solver = solvers[identity] = solvers.pop(identity, None) or build()
     if len(solvers) > SOLVERS_KEPT:
         del solvers[next(iter(solvers))]
-    answers = []
+    return solver
+
+
+def _run(build: Callable[[], RowSolver], identity: bytes, rows: np.ndarray) -> Answer:
+    solver, start = _solver(build, identity), time.perf_counter()
+    if isinstance(solver, BatchSolver):
+        x, status = solver.solve(rows)
+        return x, status, np.full(len(rows), (time.perf_counter() - start) / len(rows))
+    decisions, statuses, times = [], [], [start]
     for row in rows:
-        start = time.perf_counter()
-        x, status = solver(row)
-        x = np.array(x) if status in SOLVED else np.full(len(x), np.nan)
-        answers.append((x, status, time.perf_counter() - start))
-    return answers
+        decision, verdict = solver(row)
+        decisions.append(np.array(decision) if verdict in SOLVED else [np.nan] * len(decision))
+        statuses.append(verdict)
+        times.append(time.perf_counter())
+    return np.array(decisions, float), np.array(statuses, "U10"), np.diff(times)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,27 @@ SOLVED: tuple[Status, ...] = ("optimal", "local")
 
 #: Maps one 1-D row of inputs to a decision and a status.
 RowSolver: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, Status]]
+
+
+@dataclass(frozen=True)
+class BatchSolver:
+    """A `RowSolver` that is faster on many rows at once. `solve` gives NaN for an unsolved one."""
+
+    solve: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+    def __call__(self, row: np.ndarray) -> tuple[np.ndarray, Status]:
+        x, status = self.solve(row[None])
+        return x[0], status.item()
+
+
+def keeping(columns: slice | np.ndarray, solver: RowSolver) -> RowSolver:
+    """`solver`, with only these entries of its decisions."""
+
+    def solve(params: np.ndarray) -> tuple[np.ndarray, Any]:
+        x, status = (solver.solve if isinstance(solver, BatchSolver) else solver)(params)
+        return x[..., columns], status
+
+    return BatchSolver(solve) if isinstance(solver, BatchSolver) else solve
 
 
 @dataclass(eq=False)
@@ -27,7 +48,8 @@ class Solution:
         "optimal", "local" (the best local optimum found), "time_limit", "infeasible",
         "unbounded" or "failed".
     seconds : ndarray of shape (rows,)
-        The solver's time, also for a row that was read from the cache.
+        The solver's time, also for a row that was read from the cache. Rows that are solved
+        together share their time equally.
     """
 
     x: np.ndarray
@@ -38,7 +60,7 @@ class Solution:
     @property
     def solved(self) -> np.ndarray:
         """Which rows ended "optimal" or "local"."""
-        return np.isin(self.status, SOLVED)
+        return (self.status == SOLVED[0]) | (self.status == SOLVED[1])
 
     def require_solved(self, purpose: str) -> "Solution":
         """Return self, or raise an error that names the unsolved rows."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._specification import Specification
+from ltof_gym._traced import Formula, traced
 from ltof_gym.ops import Array
-from ltof_gym.systems._traced import Formula, traced
 from ltof_gym.systems.base import ControlSystem
 from ltof_gym.systems.sampling import probe_rows
 

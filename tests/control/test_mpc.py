@@ -15,8 +15,9 @@ from estimators import MPCPolicy, load, save
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.mpc import Controller, linear, sparse_solvers
+from ltof_gym.mpc import Controller, linear
 from ltof_gym.simulation import closed_loop
+from ltof_gym.solvers import sparse as sparse_solvers
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 from tests.control.any_width import AnyWidth
 
@@ -182,7 +183,7 @@ def test_no_plan_in_time_falls_back_on_the_relaxation(monkeypatch):
     monkeypatch.setattr(
         sparse_solvers,
         "solve",
-        lambda p, s: (None, "time_limit") if p.binary.any() else solve(p, s),
+        lambda p, s: (None, "time_limit") if p.integrality.any() else solve(p, s),
     )
     late = MPCPolicy(system, 3).fit().solve(X)
     assert set(late.status) == {"time_limit"}

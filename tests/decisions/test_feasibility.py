@@ -108,7 +108,7 @@ def test_newtons_method_for_few_rows_agrees_with_the_active_set_method(known):
     points -= (points.sum(1, keepdims=True) - 1) / 30
     newton, active_set = points.copy(), points.copy()
     assert (layer.few_rows.project(newton, params) >= 0).mean() > 0.95
-    layer.project_array(newton, params)
+    newton = layer.restore(newton, params)[0]
     assert layer.faces.project(active_set, params).min() >= 0
     np.testing.assert_allclose(newton, active_set, atol=1e-7)
 

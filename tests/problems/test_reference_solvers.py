@@ -59,11 +59,13 @@ def test_portfolio_matches_cvxpy_for_any_rank_and_unit(rank, unit):
         assert objective / unit == pytest.approx(truth, abs=1e-6)
 
 
-def test_a_warm_start_leaves_no_trace_in_the_answer():
-    problem, _, y = make_portfolio(12, n_assets=80, random_state=0)
+@pytest.mark.parametrize("n", [30, 120], ids=["in batches", "warm"])
+def test_other_rows_leave_no_trace_in_the_answer(n):
+    problem, _, y = make_portfolio(12, n_assets=n, random_state=0)
     forward, backward = (problem.solve(rows, cache=False) for rows in (y, y[::-1]))
     np.testing.assert_array_equal(forward.x, backward.x[::-1])
-    x = cp.Variable(80, nonneg=True)
+    np.testing.assert_array_equal(forward.x[5], problem.make_solver()(y[5])[0])
+    x = cp.Variable(n, nonneg=True)
     cost = 2 * cp.quad_form(x, problem.covariance) - y[5] @ x
     truth = cp.Problem(cp.Minimize(cost), [cp.sum(x) == 1]).solve("CLARABEL")
     assert forward.objective[5] == pytest.approx(truth, abs=1e-7)

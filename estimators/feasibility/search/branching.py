@@ -9,12 +9,11 @@ from estimators.feasibility.search.dual_simplex import (
     SMALLEST_PIVOT,
     STOPPED,
     Basis,
-    compiled,
-    dot,
     optimize,
     read_solution,
 )
 from estimators.feasibility.search.exchange import improve
+from ltof_gym._compiled import compiled, dot, kernel
 
 FAILED, FEASIBLE, PROVEN = 0, 1, 2
 INTEGRALITY = 1e-8
@@ -25,7 +24,7 @@ PATIENCE = 5_000
 CLOSED = (np.inf, 0)
 
 
-@compiled
+@kernel
 def _start(
     basis: Basis, tableau: np.ndarray, basic: np.ndarray, nonbasic: np.ndarray, cost: np.ndarray
 ) -> None:
@@ -42,7 +41,7 @@ def _start(
             basis.reduced_costs[j] += weight * source[j]
 
 
-@compiled
+@kernel
 def _penalties(basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int) -> tuple[float, float]:
     """The least that lowering, and raising, a basic variable costs for each unit."""
     down = up = np.inf
@@ -58,7 +57,7 @@ def _penalties(basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int) -> 
     return down, up
 
 
-@compiled
+@kernel
 def _branching_row(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, integer: np.ndarray
 ) -> tuple[int, float, float]:
@@ -75,7 +74,7 @@ def _branching_row(
     return best
 
 
-@compiled
+@kernel
 def _box_wide_integers(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, integer: np.ndarray, nodes: list
 ) -> bool:
@@ -90,7 +89,7 @@ def _box_wide_integers(
     return len(nodes) > 1
 
 
-@compiled
+@kernel
 def _search(
     basis: Basis,
     matrix: np.ndarray,

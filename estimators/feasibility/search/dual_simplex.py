@@ -8,12 +8,11 @@ call into a general solver takes hundreds.
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from ltof_gym._compiled import dot, kernel
 
 OPTIMAL, INFEASIBLE, STOPPED = 0, 1, 2
 PRIMAL_TOLERANCE, DUAL_TOLERANCE, SMALLEST_PIVOT = 1e-9, 1e-11, 1e-7
-
-compiled = njit(cache=True, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 
 
 class Basis(NamedTuple):
@@ -29,16 +28,7 @@ class Basis(NamedTuple):
     far: float
 
 
-@compiled
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    """The inner product, without the cost of a call into BLAS."""
-    total = 0.0
-    for j in range(len(a)):
-        total += a[j] * b[j]
-    return total
-
-
-@compiled
+@kernel
 def _move(basis: Basis, column: int, value: float) -> None:
     change = value - basis.values[column]
     if change != 0.0:
@@ -47,7 +37,7 @@ def _move(basis: Basis, column: int, value: float) -> None:
             basis.basic_values[i] += basis.tableau[i, column] * change
 
 
-@compiled
+@kernel
 def _rest_on_bounds(basis: Basis, lower: np.ndarray, upper: np.ndarray) -> None:
     """Put each nonbasic variable on its cheaper bound, which makes any basis dual feasible."""
     for j in range(len(basis.nonbasic)):
@@ -61,7 +51,7 @@ def _rest_on_bounds(basis: Basis, lower: np.ndarray, upper: np.ndarray) -> None:
         _move(basis, j, value)
 
 
-@compiled
+@kernel
 def _pivot(basis: Basis, row: int, column: int, value: float) -> None:
     """Exchange a basic variable, which comes to rest at `value`, for a nonbasic one."""
     tableau, costs = basis.tableau, basis.reduced_costs
@@ -83,7 +73,7 @@ def _pivot(basis: Basis, row: int, column: int, value: float) -> None:
                     target[j] += weight * source[j]
 
 
-@compiled
+@kernel
 def _entering(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int, value: float, ratios: np.ndarray
 ) -> int:
@@ -114,7 +104,7 @@ def _entering(
         ratios[column] = np.inf
 
 
-@compiled
+@kernel
 def optimize(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, cutoff: float, ratios: np.ndarray
 ) -> tuple[int, int]:
@@ -142,7 +132,7 @@ def optimize(
     return STOPPED, limit
 
 
-@compiled
+@kernel
 def read_solution(basis: Basis, lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> bool:
     """Write the first variables into `x`, unless the optimum leans on an infinite bound."""
     for j, variable in enumerate(basis.nonbasic):

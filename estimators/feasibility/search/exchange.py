@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from estimators.feasibility.search.dual_simplex import PRIMAL_TOLERANCE, compiled, dot
+from estimators.feasibility.search.dual_simplex import PRIMAL_TOLERANCE
+from ltof_gym._compiled import dot, kernel
 
 MAX_MOVES = 50
 
 
-@compiled
+@kernel
 def _blocking_row(
     matrix: np.ndarray, room: np.ndarray, first: int, sign: float, second: int, other: float
 ) -> int:
@@ -18,7 +19,7 @@ def _blocking_row(
     return -1
 
 
-@compiled
+@kernel
 def improve(
     matrix: np.ndarray,
     cost: np.ndarray,

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from ltof_gym.problems.acopf.kernels import kernel
+from ltof_gym._compiled import lean_kernel
 
 
 class Pattern(NamedTuple):
@@ -56,7 +56,7 @@ def analyze(ends: np.ndarray, size: int) -> tuple[Pattern, np.ndarray]:
     return pattern, indices([block[e] for a, b in ends.tolist() for e in ((a, b), (b, a))])
 
 
-@kernel
+@lean_kernel
 def factor(pattern: Pattern, m: np.ndarray) -> None:
     """Overwrite `m` with unit-lower and upper factors, the diagonal blocks inverted."""
     first, size, step = pattern.first, len(pattern.first) - 1, 0
@@ -79,7 +79,7 @@ def factor(pattern: Pattern, m: np.ndarray) -> None:
                 step += 1
 
 
-@kernel
+@lean_kernel
 def solve(pattern: Pattern, m: np.ndarray, b: np.ndarray) -> None:
     """Overwrite `b`, of shape (2 size,), with the solution."""
     first, size = pattern.first, len(pattern.first) - 1
@@ -98,7 +98,7 @@ def solve(pattern: Pattern, m: np.ndarray, b: np.ndarray) -> None:
         b[2 * k], b[2 * k + 1] = m[k, 0] * b0 + m[k, 1] * b1, m[k, 2] * b0 + m[k, 3] * b1
 
 
-@kernel
+@lean_kernel
 def solve_transposed(pattern: Pattern, m: np.ndarray, b: np.ndarray) -> None:
     """Overwrite each column of `b`, of shape (2 size, any), with the transposed solution."""
     first, size = pattern.first, len(pattern.first) - 1
@@ -114,7 +114,7 @@ def solve_transposed(pattern: Pattern, m: np.ndarray, b: np.ndarray) -> None:
             _subtract_transposed(m, size + 2 * entry, b, 2 * pattern.row[entry], 2 * k)
 
 
-@kernel
+@lean_kernel
 def _subtract_transposed(m: np.ndarray, e: int, b: np.ndarray, source: int, target: int) -> None:
     m0, m1, m2, m3 = m[e, 0], m[e, 1], m[e, 2], m[e, 3]
     for c in range(b.shape[1]):

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from ltof_gym._compiled import lean_kernel
 from ltof_gym.problems.acopf import block_lu, formulation
-from ltof_gym.problems.acopf.kernels import kernel
 
 MAX_ITERATIONS = 25
 #: Larger steps, in radians or relative voltage, are shortened.
@@ -19,7 +19,7 @@ MAX_STEP = 0.7
 #: Below this mismatch, the previous iteration's factors are used again.
 REUSE_BELOW = 0.3
 
-end_power = kernel(formulation.end_power)
+end_power = lean_kernel(formulation.end_power)
 
 
 class Circuit(NamedTuple):
@@ -66,14 +66,14 @@ def make_work(circuit: Circuit) -> Work:
     )
 
 
-@kernel
+@lean_kernel
 def restart(c: Circuit, w: Work) -> None:
     """Forget the last row's state."""
     for slot in range(len(c.start)):
         w.quantities[slot] = c.start[slot]
 
 
-@kernel
+@lean_kernel
 def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -> bool:
     """Solve from the state in `w`, fill in every quantity, and say whether that converged.
 
@@ -112,7 +112,7 @@ def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -
     return False
 
 
-@kernel
+@lean_kernel
 def _mismatch(c: Circuit, w: Work) -> float:
     """Compute the surplus, copy that of the free slots to `step`, and return their sum."""
     z, slots, y = w.quantities, len(c.held), c.admittance
@@ -136,7 +136,7 @@ def _mismatch(c: Circuit, w: Work) -> float:
     return mismatch if total < 1e100 else math.inf
 
 
-@kernel
+@lean_kernel
 def _flows(c: Circuit, w: Work) -> None:
     z, first, ends = w.quantities, 2 * len(c.held), len(c.node)
     for e in range(ends):
@@ -145,7 +145,7 @@ def _flows(c: Circuit, w: Work) -> None:
         z[first + ends + k] = z[2 * c.node[2 * k]] - z[2 * c.node[2 * k + 1]]
 
 
-@kernel
+@lean_kernel
 def _end_slopes(w: Work, e: int, of_p: float, of_q: float) -> tuple[float, float, float]:
     """The slopes of ``of_p P + of_q Q`` at an end: by the far angle, near and far voltage."""
     p, q, p_mutual, q_mutual = w.power[e, 0], w.power[e, 1], w.power[e, 2], w.power[e, 3]
@@ -153,7 +153,7 @@ def _end_slopes(w: Work, e: int, of_p: float, of_q: float) -> tuple[float, float
     return of_p * q_mutual - of_q * p_mutual, 2 * (of_p * p + of_q * q) - far, far
 
 
-@kernel
+@lean_kernel
 def linearize(c: Circuit, w: Work) -> None:
     """Factor the Jacobian at the last state evaluated."""
     m, z = w.factors, w.quantities
@@ -177,7 +177,7 @@ def linearize(c: Circuit, w: Work) -> None:
     block_lu.factor(c.pattern, m)
 
 
-@kernel
+@lean_kernel
 def seed(c: Circuit, w: Work, quantity: int, weight: float, out: np.ndarray, column: int) -> None:
     """Add `weight` times a quantity's slopes to a column of `out`, of shape (2 slots, any).
 
@@ -202,7 +202,7 @@ def seed(c: Circuit, w: Work, quantity: int, weight: float, out: np.ndarray, col
         out[2 * c.node[e + 1], column] -= weight
 
 
-@kernel
+@lean_kernel
 def _seed_end(
     c: Circuit, w: Work, e: int, of_p: float, of_q: float, out: np.ndarray, column: int
 ) -> None:
@@ -214,7 +214,7 @@ def _seed_end(
     out[j + 1, column] += far
 
 
-@kernel
+@lean_kernel
 def pull_back(c: Circuit, w: Work, seeds: np.ndarray, out: np.ndarray) -> None:
     """Turn each column of `seeds` into a row of slopes by the set-points, after `linearize`.
 

@@ -3,10 +3,10 @@
 import numba
 import numpy as np
 
+from ltof_gym._compiled import lean_compiled
 from ltof_gym.problems.acopf import block_lu, newton
 from ltof_gym.problems.acopf.block_lu import indices
 from ltof_gym.problems.acopf.formulation import Formulation
-from ltof_gym.problems.acopf.kernels import compiled
 from ltof_gym.problems.acopf.newton import Circuit, Work
 
 
@@ -71,7 +71,7 @@ def gradients(
     return by_x, by_schedule[:, circuit.load_slot] / -circuit.base_mva
 
 
-@compiled
+@lean_compiled
 def _solve(
     c: Circuit,
     w: Work,
@@ -89,7 +89,7 @@ def _solve(
                 values[row, k] = w.quantities[wanted[k]]
 
 
-@compiled
+@lean_compiled
 def _gradients(
     c: Circuit,
     w: Work,

@@ -17,7 +17,7 @@ from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES, Model
 from ltof_gym.problems.cvxpy_model.recourse import eliminate, restricted
 from ltof_gym.problems.cvxpy_model.settling import Reduction
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
-from ltof_gym.solvers.solution import RowSolver, Status
+from ltof_gym.solvers.solution import RowSolver, keeping
 from ltof_gym.structure import LinearConstraints
 
 
@@ -162,7 +162,7 @@ class CvxpyProblem(Problem):
     def make_solver(self) -> RowSolver:
         """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
         if self.lifted.is_polyhedral and self.lifted.quadratic_cost is not None:
-            return _keeping(slice(self.n_variables), solving.default_solver(self.lifted))
+            return keeping(slice(self.n_variables), solving.default_solver(self.lifted))
         return self._conic_solver(self.model) if self.convex else super().make_solver()
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
@@ -217,12 +217,4 @@ class FirstStage(CvxpyProblem):
 
     def make_solver(self) -> RowSolver:
         """The whole problem's solver, which may have more structure to use."""
-        return _keeping(self.columns, self.whole.make_solver())
-
-
-def _keeping(columns: Any, solver: RowSolver) -> RowSolver:
-    def solve(params: np.ndarray) -> tuple[np.ndarray, Status]:
-        x, status = solver(params)
-        return x[columns], status
-
-    return solve
+        return keeping(self.columns, self.whole.make_solver())

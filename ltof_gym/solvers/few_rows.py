@@ -5,46 +5,36 @@ for each of them.
 """
 
 import numpy as np
-from numba import njit
 
-from estimators.feasibility.closed_form import dense_slope, row_lengths
-from ltof_gym.problems import Problem
-from ltof_gym.structure import LinearConstraints
+from ltof_gym._compiled import compiled, kernel
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.solvers.projector import Projector
+from ltof_gym.structure import row_lengths
 
 MAX_EVALUATIONS = 150
-_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
-class FewRows:
+class FewRows(Projector):
     """The bounds and rows of a polytope, with each variable counted in its `scale`."""
 
-    def __init__(
-        self,
-        problem: Problem,
-        equalities: LinearConstraints,
-        inequalities: LinearConstraints,
-        scale: np.ndarray,
-    ) -> None:
-        parts = (equalities, inequalities)
-        matrix = np.vstack([part.matrix for part in parts]) * scale
-        lengths, width = row_lengths(matrix), max(dense_slope(part).shape[1] for part in parts)
-        self.matrix, self.n_equalities = matrix / lengths[:, None], len(equalities)
+    def __init__(self, region: Polyhedron, scale: np.ndarray, tolerance: float) -> None:
+        parts, matrix = (region.equalities, region.inequalities), region.matrix * scale
+        lengths, width = row_lengths(matrix), max(part.dense_slope().shape[1] for part in parts)
+        self.matrix, self.n_equalities = matrix / lengths[:, None], len(region.equalities)
         self.offset = np.concatenate([part.offset for part in parts]) / lengths
-        self.slope = np.vstack([dense_slope(part, width) for part in parts]).T / lengths
-        self.scale, self.bounds = scale, np.array([problem.lower, problem.upper]) / scale
-        self.tolerance = float(np.clip(problem.tolerance / 100 / lengths.max(), 1e-12, 1e-9))
+        self.slope = np.vstack([part.dense_slope(width) for part in parts]).T / lengths
+        self.scale, self.bounds = scale, np.array([region.lower, region.upper]) / scale
+        self.tolerance = float(np.clip(tolerance / 100 / lengths.max(), 1e-12, 1e-9))
 
-    def project(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
-        """Project rows in place. Returns each row's count of steps; a row with -1 is unchanged."""
-        sides = self.offset + params @ self.slope if len(self.slope) else self.offset[None]
-        steps = np.empty(len(x), np.int64)
-        _project(
-            x, self.scale, self.bounds, self.matrix, sides, self.n_equalities, self.tolerance, steps
-        )
-        return steps
+    def tables(self) -> tuple[np.ndarray, ...]:
+        settings = np.array([[self.n_equalities, self.tolerance]])
+        return self.scale[None], self.bounds, self.matrix, settings
+
+    def kernel(self, *arguments: np.ndarray) -> None:
+        project_onto_few_rows(*arguments)
 
 
-@_kernel
+@kernel
 def _dual(
     target: np.ndarray, bounds: np.ndarray, matrix: np.ndarray, sides: np.ndarray,
     multipliers: np.ndarray, point: np.ndarray, residual: np.ndarray,
@@ -69,7 +59,7 @@ def _dual(
     return value
 
 
-@_kernel
+@kernel
 def _solve(system: np.ndarray, values: np.ndarray) -> None:
     """Gauss-Jordan elimination of a positive definite system, in place."""
     count = len(values)
@@ -84,12 +74,14 @@ def _solve(system: np.ndarray, values: np.ndarray) -> None:
         values[i] /= system[i, i]
 
 
-@_kernel
-def _project(
-    x: np.ndarray, scale: np.ndarray, bounds: np.ndarray, matrix: np.ndarray, sides: np.ndarray,
-    n_equalities: int, tolerance: float, steps: np.ndarray,
+@compiled
+def project_onto_few_rows(
+    x: np.ndarray, sides: np.ndarray, scales: np.ndarray, bounds: np.ndarray, matrix: np.ndarray,
+    settings: np.ndarray, steps: np.ndarray,
 ) -> None:  # fmt: skip
-    count, n = matrix.shape
+    """`Projector.kernel` for the tables of `FewRows`."""
+    (count, n), scale = matrix.shape, scales[0]
+    n_equalities, tolerance = settings[0, 0], settings[0, 1]
     target, point = np.empty(n), np.empty(n)
     multipliers, trial, residual = np.empty(count), np.empty(count), np.empty(count)
     direction, moving, system = np.empty(count), np.empty(count), np.empty((count, count))
