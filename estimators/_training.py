@@ -15,6 +15,7 @@ import torch
 from sklearn.utils import check_random_state
 from torch import Tensor, nn
 
+from estimators._learner import Learner, Schedule
 from ltof_gym._parallel import progress
 
 MAX_RECOVERIES = 4
@@ -23,70 +24,6 @@ _TORCH_GENERATOR = threading.RLock()
 
 class DivergenceError(RuntimeError):
     """Training produced no finite loss, even at lower learning rates."""
-
-
-class Learner(nn.Module):
-    """What `train` optimizes. Its whole ``state_dict`` returns to the best epoch at the end."""
-
-    def forward(self, *batch: Tensor) -> Tensor:
-        """The mean training loss of a batch."""
-        raise NotImplementedError
-
-    def validation_loss(self, *rows: Tensor) -> float:
-        """The figure that selects the best epoch. Runs in eval mode, without gradients."""
-        return float(self(*rows))
-
-    def trained_parameters(self) -> list[nn.Parameter]:
-        """The parameters that the optimizer moves."""
-        return [parameter for parameter in self.parameters() if parameter.requires_grad]
-
-    def optimizer(self, schedule: "Schedule") -> torch.optim.Optimizer:
-        """The optimizer of the trained parameters. Its first group gets the scheduled rate."""
-        return torch.optim.AdamW(
-            self.trained_parameters(),
-            betas=schedule.betas,
-            weight_decay=schedule.weight_decay,
-            fused=True,
-        )
-
-    def begin_epoch(self, epoch: int, epochs: int) -> None:
-        """Called before each epoch, counted from 0."""
-
-    def end_epoch(self) -> None:
-        """Called after each epoch's steps, before validation."""
-
-
-@dataclass(frozen=True)
-class Schedule:
-    """How long and how fast to train.
-
-    With `anneal`, the rate climbs over the first `warmup` share of the steps and then falls
-    along a cosine. `patience` counts epochs without a better validation loss.
-    """
-
-    epochs: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float = 0.0
-    max_gradient_norm: float = math.inf
-    anneal: bool = True
-    warmup: float = 0.1
-    patience: int | None = None
-    betas: tuple[float, float] = (0.9, 0.999)
-
-    def __post_init__(self) -> None:
-        for name in ("epochs", "batch_size", "learning_rate"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be positive, not {getattr(self, name)}.")
-
-    def rate(self, done: float) -> float:
-        """The learning rate once the share `done` of the steps has passed."""
-        if not self.anneal:
-            return self.learning_rate
-        if done < self.warmup:
-            return self.learning_rate * (0.04 + 0.96 * done / self.warmup)
-        fall = (done - self.warmup) / (1 - self.warmup)
-        return self.learning_rate * (1 + math.cos(math.pi * fall)) / 2
 
 
 @dataclass
@@ -130,7 +67,7 @@ def train(
     """
     if history.interrupted:
         return
-    learner.to(device)
+    learner.to(device).zero_grad()
     rows = [tensor.to(device) for tensor in rows]
     if validation is not None:
         validation = [tensor.to(device) for tensor in validation]
@@ -147,8 +84,7 @@ def train(
     finally:
         supervisor.bar.close()
     learner.load_state_dict(supervisor.best_state)
-    learner.zero_grad()
-    learner.cpu().eval()
+    learner.cpu().eval().zero_grad()
 
 
 class _Finished(Exception):
@@ -213,7 +149,8 @@ class _Supervisor(skorch.callbacks.Callback):
         if math.isnan(self.first_loss):
             self.first_loss = net.history[-1, "batches", 0, "train_loss"]
         exploded = train_loss > 1e6 * (1 + abs(self.first_loss))
-        finite = math.isfinite(train_loss) and all(p.isfinite().all() for p in net.trained)
+        trained = net.optimizer_.parameters
+        finite = math.isfinite(train_loss) and all(p.isfinite().all() for p in trained)
         return exploded or not finite
 
     def recover(self, net: "_Net") -> None:
@@ -239,7 +176,7 @@ class _Slices:
     def __iter__(self) -> Iterator[tuple[list[Tensor], None]]:
         order = torch.randperm(len(self.rows[0])).to(self.rows[0].device)
         for index in order.tensor_split(self.count):
-            yield [tensor[index] for tensor in self.rows], None
+            yield [tensor.index_select(0, index) for tensor in self.rows], None
 
 
 class _Net(skorch.NeuralNet):
@@ -257,7 +194,6 @@ class _Net(skorch.NeuralNet):
             learner, nn.Identity, max_epochs=schedule.epochs, train_split=None, device=device
         )
         self.rows, self.schedule, self.supervisor = rows, schedule, supervisor
-        self.trained = learner.trained_parameters()
         self.batches = math.ceil(len(rows[0]) / schedule.batch_size)
         self.steps = 0
 
@@ -278,11 +214,7 @@ class _Net(skorch.NeuralNet):
         done = (self.steps + 0.5) / (self.batches * self.schedule.epochs)
         self.steps += 1
         rate = self.schedule.rate(done) * 0.1**self.supervisor.recoveries
-        self.optimizer_.param_groups[0]["lr"] = rate
-        self.optimizer_.zero_grad()
         loss = self.module_(*batch[0])
         loss.backward()
-        if self.schedule.max_gradient_norm < math.inf:
-            nn.utils.clip_grad_norm_(self.trained, self.schedule.max_gradient_norm, foreach=True)
-        self.optimizer_.step()
+        self.optimizer_.step(rate)
         return {"loss": loss}

@@ -1,5 +1,8 @@
-"""Checking an estimator's input rows."""
+"""Checking an estimator's input rows, and keeping a failed fit from spoiling it."""
 
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,22 +12,39 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from ltof_gym._arrays import in_column_order
 
 
+@contextmanager
+def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
+    """Time a fit. One that fails leaves the estimator as it was."""
+    before, started = dict(vars(estimator)), time.perf_counter()
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise
+    estimator.fit_seconds_ = time.perf_counter() - started
+
+
 def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     """`X` as finite float64 rows; records its width and column names on the estimator."""
     return validate_data(estimator, X, dtype=np.float64)
 
 
+def input_names(estimator: Any) -> Sequence[str] | None:
+    """The names of a row's entries: those seen in `fit`, or else the problem's or plant's own."""
+    seen = vars(estimator).get("feature_names_in_")
+    return estimator._own_input_names() if seen is None else seen.tolist()
+
+
 def prediction_rows(estimator: BaseEstimator, X: Any, *, chunked: bool = False) -> np.ndarray:
-    """`X` as finite float64 rows, with a DataFrame's columns in the order seen in `fit`.
+    """`X` as finite float64 rows, with a DataFrame's columns in the order of `input_names`.
 
     A caller that converts one chunk at a time says `chunked`, and may get another numeric dtype.
     """
     fitted = vars(estimator)
-    names = fitted.get("feature_names_in_")
     # scikit-learn's checks cost several times a whole prediction, so clean input skips them.
     if (
         type(X) is np.ndarray
-        and names is None
+        and "feature_names_in_" not in fitted
         and "runner_" in fitted
         and X.dtype == np.float64
         and X.shape[1:] == (fitted["n_features_in_"],)
@@ -33,5 +53,9 @@ def prediction_rows(estimator: BaseEstimator, X: Any, *, chunked: bool = False) 
     ):
         return X
     check_is_fitted(estimator)
+    if hasattr(X, "columns"):
+        X = in_column_order(X, names := input_names(estimator))
+        if "feature_names_in_" not in fitted and list(X.columns) == names:
+            X = X.to_numpy()
     dtype = (np.float64, np.float32, np.int64, np.int32) if chunked else np.float64
-    return validate_data(estimator, in_column_order(X, names), dtype=dtype, reset=False)
+    return validate_data(estimator, X, dtype=dtype, reset=False)

@@ -1,15 +1,15 @@
 """Mixed-integer differentiable predictive control."""
 
-import time
 from typing import Any, Self
 
 from estimators._training import History, seeded
+from estimators._validation import all_or_nothing
 from estimators.control.estimator import LearnedPolicy
 from estimators.control.paper import train_as_published
-from estimators.control.recipe import Task, train_policy
+from estimators.control.recipe import PolicyTask, train_policy
 from estimators.rounding import Rounding, as_rounding
+from ltof_gym._settings import as_count
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems._arguments import as_count
 
 RECIPES = {"auto": train_policy, "paper": train_as_published}
 MAX_ROLLOUT_STEPS = 2_000
@@ -104,19 +104,18 @@ class DPCPolicy(LearnedPolicy):
 
         Without `y`, a scenario is continued by the previews of later rows.
         """
-        started = time.perf_counter()
         if self.recipe not in list(RECIPES):
             raise ValueError(f"recipe must be one of {list(RECIPES)}, not {self.recipe!r}.")
         if self.rollout_steps is not None:
             as_count(self.rollout_steps, "rollout_steps", most=MAX_ROLLOUT_STEPS)
         as_rounding(self.rounding)
-        rows, parts = self._begin_fit(X)
-        with seeded(self.random_state) as rng:
-            task = Task(
+        with all_or_nothing(self), seeded(self.random_state) as rng:
+            rows, parts = self._begin_fit(X)
+            task = PolicyTask(
                 self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
                 self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
                 self.rollout_steps,
             )  # fmt: skip
             self._deploy(RECIPES[self.recipe](task, parts))
-        self.history_, self.fit_seconds_ = task.history, time.perf_counter() - started
+        self.history_ = task.history
         return self

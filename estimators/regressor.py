@@ -1,7 +1,7 @@
 """Learning to optimize from features."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -10,7 +10,7 @@ from torch import nn
 
 from estimators._validation import prediction_rows
 from estimators.deciding.decider import Decider
-from estimators.deciding.estimator import failure
+from estimators.deciding.estimator import only
 from estimators.deciding.neural import NeuralEstimator
 from estimators.deploy.runner import Runner
 from estimators.feasibility.base import Feasibility, Layer, Outcome
@@ -18,6 +18,7 @@ from estimators.feasibility.selection import select_feasibility
 from estimators.fitting.parameter_model import fit_parameter_model
 from estimators.methods.base import Method
 from estimators.methods.selection import select_method
+from ltof_gym._arrays import in_column_order
 from ltof_gym.problems import Problem
 
 
@@ -132,23 +133,18 @@ class LtOFRegressor(NeuralEstimator):
             x = decider.complete(x, rows if self.known_ else self._estimate(rows))
         return self._as_output(x, X, self.problem_.variable_names)
 
-    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A fast, thread-safe function from one 1-D row to one decision, equal to `predict`."""
-        check_is_fitted(self)
-        step, finish = self.runner_.step(), self._decider.finish
+    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+        step, decider = self.runner_.step(names), self._decider
         if self.layer_.exact:
             return step
+        checks_itself, failed = decider.checks_itself, float(Outcome.FAILED)
 
-        checks_itself, failed = self._decider.checks_itself, float(Outcome.FAILED)
-
-        def decide(row: np.ndarray) -> np.ndarray:
+        def decide(row: Any) -> np.ndarray:
             outputs = step(row)
             if checks_itself and outputs.item(-1) != failed:
                 return outputs[:-1]
-            x, outcome = finish(outputs[None], np.asarray(row, np.float64)[None])
-            if np.ravel(outcome)[0] == Outcome.FAILED:
-                raise failure(np.zeros(1, int))
-            return x[0]
+            rows = np.asarray(in_column_order(row, names), np.float64)[None]
+            return only(*decider.finish(outputs[None], rows))
 
         return decide
 

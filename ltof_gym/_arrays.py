@@ -1,5 +1,6 @@
 """Turning what users pass into checked float64 arrays."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,18 +46,49 @@ def as_generator(random_state: Any) -> np.random.Generator:
     return np.random.default_rng(random_state)
 
 
+def as_weights(sample_weight: Any, count: int) -> np.ndarray:
+    """A weight for each of `count` rows; equal ones for None."""
+    if sample_weight is None:
+        return np.ones(count)
+    weights = as_array(sample_weight, "sample_weight", (count,))
+    if weights.min() < 0 or not weights.any():
+        raise ValueError("sample_weight must not be negative, or zero for every row.")
+    return weights
+
+
 def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
-    """A DataFrame that has exactly the columns `names`, in that order; anything else as it is."""
-    if names is None or not hasattr(table, "columns"):
+    """A DataFrame or Series that is labelled with `names`, in that order; anything else as it is.
+
+    Labels that are only partly among `names` go by position, unless that contradicts one of them.
+    """
+    labels = getattr(table, "columns", table.index if hasattr(table, "iloc") else None)
+    if names is None or labels is None or len(labels) != len(names):
         return table
-    columns, wanted = list(table.columns), list(names)
-    reordered = columns != wanted and len(columns) == len(wanted) and set(columns) == set(wanted)
-    return table[wanted] if reordered else table
+    labels, wanted = list(labels), list(names)
+    if labels == wanted:
+        return table
+    if set(labels) == (known := set(wanted)):
+        return table[wanted]
+    misplaced = [a for a, b in zip(labels, wanted, strict=True) if a != b and a in known]
+    # Default names such as x0, x1 say nothing about a table that counts from x1.
+    if misplaced and not all(re.fullmatch(r"[px]\d+", str(name)) for name in wanted):
+        raise ValueError(
+            f"The columns match their names only in part, and {misplaced[0]!r} is out of place. "
+            f"Missing: {[name for name in wanted if name not in labels]}. "
+            f"Unknown: {[label for label in labels if label not in known]}."
+        )
+    return table
+
+
+def as_row(values: Any, width: int, names: Sequence[str] | None) -> np.ndarray:
+    """`values` as one finite float64 row. A Series is matched to `names`."""
+    return as_array(in_column_order(values, names), "The row", (width,))
 
 
 def as_rows(values: Any, name: str, width: int, columns: Sequence[str] | None = None) -> np.ndarray:
-    """`values` as finite float64 rows of `width` entries. A 1-D input is one row."""
-    rows = np.atleast_2d(as_floats(in_column_order(values, columns), name))
+    """`values` as finite float64 rows of `width` entries. 1-D is one row, or the one column."""
+    rows = as_floats(in_column_order(values, columns), name)
+    rows = rows.reshape((-1, 1) if width == 1 else (1, -1)) if rows.ndim < 2 else rows
     if rows.ndim != 2 or rows.shape[1] != width:
         raise ValueError(
             f"{name} must have {width} columns, one row a case, but has shape {np.shape(values)}."

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ltof_gym._arrays import as_weights
 from ltof_gym.problems.base import Problem
 
 #: A unit of violation costs this many times what it could save.
@@ -35,8 +36,13 @@ class Assessment:
 
     def relative_regret(self, sample_weight: Any = None) -> float:
         """Total regret over the total absolute optimum; mean regret if every optimum is 0."""
-        scale = np.average(np.abs(self.optimum), weights=sample_weight)
-        return float(np.average(self.regret, weights=sample_weight) / (scale or 1.0))
+        weights = as_weights(sample_weight, len(self.regret))
+        counted = weights > 0
+        regret, scale = (
+            np.average(values[counted], weights=weights[counted])
+            for values in (self.regret, np.abs(self.optimum))
+        )
+        return float(regret / (scale or 1.0))
 
 
 def assess(problem: Problem, x: Any, params: Any, *, n_jobs: int | None = None) -> Assessment:

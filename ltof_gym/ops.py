@@ -125,6 +125,9 @@ def water_level(x: Array) -> Array:
         # Lets a tracer take this as one operation, which needs no sort.
         if overrides.has_torch_function((x,)):
             return overrides.handle_torch_function(water_level, (x,), x)
+        if x.is_cpu and not x.requires_grad:
+            # NumPy sorts short rows several times faster.
+            return sys.modules["torch"].as_tensor(water_level(x.numpy()))
     descending = x.sort(-1, descending=True)[0] if is_tensor(x) else -np.sort(-x, -1)
     return amax((descending.cumsum(-1) - 1) / like(np.arange(1.0, x.shape[-1] + 1), x))
 

@@ -1,12 +1,11 @@
 """End-to-end predict-then-optimize: training the predictor on the cost of its decisions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from estimators.baselines.epo_learners import ThroughProxy, train_through_solver
 from estimators.baselines.solved import SolvingEstimator
@@ -110,12 +109,10 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.mean_parameters_ = task.y.mean(0)
         return self
 
-    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A thread-safe function from one 1-D row to one decision, equal to `predict`."""
-        check_is_fitted(self)
+    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
         if self.proxy_ is None:
-            return super().compile()
-        estimate, decide = self.runner_.step(), self.proxy_.compile()
+            return super()._step(names)
+        estimate, decide = self.runner_.step(names), self.proxy_.compile()
         return lambda row: decide(estimate(row))
 
     def _fit_proxy(self, task: Task) -> Any:

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.baselines.solver_layer import SolverLayer
 from estimators.deciding.decider import Decider
 from estimators.fitting.networks import ScaledNetwork

@@ -1,9 +1,7 @@
 """A policy that imitates exact model predictive control."""
 
-import math
 import time
 import warnings
-from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -11,13 +9,16 @@ import torch
 from joblib import effective_n_jobs
 from torch import Tensor, nn
 
-from estimators._training import History, Learner, Schedule, seeded, train
+from estimators._learner import Learner, Optimizer, Schedule
+from estimators._training import History, seeded, train
+from estimators._validation import all_or_nothing
 from estimators.baselines.mpc import CHUNK_ROWS, MPCPolicy
 from estimators.control.estimator import LearnedPolicy
 from estimators.control.network import PolicyNetwork
-from estimators.control.recipe import Task, untrained_policy
+from estimators.control.recipe import PolicyTask, untrained_policy
 from estimators.control.soap import Soap
 from estimators.rounding import Rounding, as_rounding
+from ltof_gym._settings import as_limit
 from ltof_gym.mpc import SOLVED
 from ltof_gym.systems import ControlSystem
 
@@ -86,19 +87,17 @@ class ImitationPolicy(LearnedPolicy):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Solve the observations `X`, and learn the actions. `y` is as for `DPCPolicy`."""
-        started, budget = time.perf_counter(), self.label_seconds
-        if budget is not None and not (isinstance(budget, Real) and budget > 0):
-            raise ValueError(f"label_seconds must be positive or None, not {budget!r}.")
+        budget = as_limit(self.label_seconds, "label_seconds")
         as_rounding(self.rounding)
-        rows, parts = self._begin_fit(X)
-        with seeded(self.random_state) as rng:
-            task = Task(
+        with all_or_nothing(self), seeded(self.random_state) as rng:
+            rows, parts = self._begin_fit(X)
+            task = PolicyTask(
                 self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
                 self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
             )  # fmt: skip
             if parts is None:
                 parts = nn.ModuleDict({"policy": untrained_policy(task, task.scenarios())[0]})
-            labelled = [torch.tensor(part) for part in self._label(rng.permutation(rows))]
+            labelled = [torch.tensor(part) for part in self._label(rng.permutation(rows), budget)]
             held_out = len(labelled[0]) // 10
             schedule = Schedule(
                 self.epochs or EPOCHS,
@@ -110,12 +109,12 @@ class ImitationPolicy(LearnedPolicy):
             learner = _Imitator(parts["policy"])  # type: ignore[arg-type]
             train(learner, training, validation, schedule, task.history, device=self.device)
             self._deploy(parts)
-        self.history_, self.fit_seconds_ = task.history, time.perf_counter() - started
+        self.history_ = task.history
         return self
 
-    def _label(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _label(self, rows: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
         """The rows that were solved in time, and their actions."""
-        started, budget = time.perf_counter(), self.label_seconds or math.inf
+        started = time.perf_counter()
         expert = MPCPolicy(self.system, self.horizon, n_jobs=self.n_jobs)
         expert.set_params(time_limit=min(expert.time_limit or budget, budget)).fit()
         actions, statuses, size, done = [], [], 1, 0
@@ -152,7 +151,7 @@ class _Imitator(Learner):
         super().__init__()
         self.network = network
 
-    def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
+    def optimizer(self, schedule: Schedule) -> Optimizer:
         return Soap(self.trained_parameters())
 
     def forward(self, *batch: Tensor) -> Tensor:

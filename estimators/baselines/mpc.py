@@ -6,21 +6,19 @@ from collections import Counter
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from estimators._validation import fitting_rows, prediction_rows
-from ltof_gym._arrays import in_column_order
+from estimators._controller import ControlEstimator
+from estimators._validation import all_or_nothing, input_names, prediction_rows
 from ltof_gym._parallel import parallel_map
 from ltof_gym.mpc import SOLVED, Controller
-from ltof_gym.simulation import scenario_costs
 from ltof_gym.solvers.solution import Solution
 from ltof_gym.systems import ControlSystem
 
 CHUNK_ROWS = 64
 
 
-class MPCPolicy(BaseEstimator):
+class MPCPolicy(ControlEstimator):
     """Solves the optimal control problem over the preview, and applies its first action.
 
     For a `LinearSystem` the answer is exact. For any other plant it is a local optimum of the
@@ -81,16 +79,16 @@ class MPCPolicy(BaseEstimator):
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
         """Build the problem. Nothing is learned, so `X` is only checked and may be left out."""
-        start = time.perf_counter()
-        settings = (self.relax, self.time_limit, self.terminal_bounds)
-        controller = Controller(self.system, self.horizon, *settings)
-        layout = controller.program.layout
-        X = np.zeros((1, layout.size)) if X is None else in_column_order(X, layout.names)
-        layout.rows(fitting_rows(self, X))
-        controller.prepare()
-        self.controller_, self.exact_ = controller, not controller.relax
-        self.fit_seconds_ = time.perf_counter() - start
+        with all_or_nothing(self):
+            settings = (self.relax, self.time_limit, self.terminal_bounds)
+            controller = self.controller_ = Controller(self.system, self.horizon, *settings)
+            self._fitting_rows(np.zeros((1, controller.n_inputs)) if X is None else X)
+            controller.names, self.exact_ = input_names(self), not controller.relax
+            controller.prepare()
         return self
+
+    system_ = property(lambda self: self.controller_.system)  # type: ignore[assignment]
+    horizon_ = property(lambda self: self.controller_.horizon)  # type: ignore[assignment]
 
     def solve(self, X: Any) -> Solution:
         """The action for each row, with the cost of its plan, its status and its time."""
@@ -118,12 +116,6 @@ class MPCPolicy(BaseEstimator):
         """A warm-started function from one observation to one action. `act` adds the status."""
         check_is_fitted(self)
         return self.controller_
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The negative mean cost of a step in closed loop from each row, violations priced."""
-        rows, mpc = prediction_rows(self, X), self.controller_
-        costs = scenario_costs(mpc.system, mpc, rows, y, mpc.horizon, self.n_jobs)
-        return -float(np.average(costs, weights=sample_weight))
 
 
 def _solve_rows(controller: Controller, rows: np.ndarray) -> tuple[np.ndarray, ...]:

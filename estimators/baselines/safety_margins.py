@@ -1,16 +1,12 @@
 """Predict the loads, then solve with tightened limits."""
 
-import copy
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from estimators._training import seeded
 from estimators.baselines.two_stage import TwoStageRegressor
-from estimators.deciding.estimator import DecisionEstimator, failure
+from estimators.deciding.estimator import DecisionEstimator
 from estimators.feasibility.base import Outcome
 from estimators.fitting.units import measure_units
 from estimators.power.margins import limit_noise, noise_rows
@@ -70,15 +66,18 @@ class SafetyMarginRegressor(DecisionEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the loads `y` to the features `X`, and tune the margins."""
-        started = time.perf_counter()
+        with self._fitting() as rng:
+            self._fit(X, y, rng)
+        return self
+
+    def _fit(self, X: Any, y: Any, rng: np.random.Generator) -> None:
         problem = check_grid(self.problem, type(self).__name__)
         scales = as_array(self.scales, "scales", (None,))
         if y is None or not len(scales):
             raise ValueError("Tuning the margins needs the true loads y, and at least one scale.")
         rows, loads = self._fitting_data(X, y)
-        with seeded(self.random_state) as rng:
-            order, seed = rng.permutation(len(rows)), int(rng.integers(2**31 - 1))
-            units = measure_units(problem, loads, rng)
+        order, seed = rng.permutation(len(rows)), int(rng.integers(2**31 - 1))
+        units = measure_units(problem, loads, rng)
         held = order[: min(max(1, len(rows) // 5), noise_rows(problem))]
         kept = order[len(held) :] if len(rows) > 1 else order
         recipe = TwoStageRegressor(problem, self.regressor, n_jobs=self.n_jobs, random_state=seed)
@@ -98,22 +97,7 @@ class SafetyMarginRegressor(DecisionEstimator):
         self.scale_ = float(scales[self.validation_costs_.argmin()])
         recipe.set_params(problem=problem.tightened(self.scale_ * spread))
         self.two_stage_ = recipe.fit(self._named(rows), loads)
-        self.history_, self.problem_ = recipe.history_, problem
-        self.fit_seconds_ = time.perf_counter() - started
-        return self
-
-    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A thread-safe function from one 1-D row to one decision, equal to `predict`."""
-        check_is_fitted(self)
-        fitted = copy.copy(self)
-
-        def decide(row: np.ndarray) -> np.ndarray:
-            x, outcome = fitted._decide(as_array(row, "row", (fitted.n_features_in_,))[None])
-            if outcome[0] == Outcome.FAILED:
-                raise failure(np.zeros(1, int))
-            return x[0]
-
-        return decide
+        self.history_ = recipe.history_
 
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         loads, tightened = self._estimate(rows), self.two_stage_.problem_
@@ -133,5 +117,3 @@ class SafetyMarginRegressor(DecisionEstimator):
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
         return self.two_stage_._estimate(rows)
-
-    _named = TwoStageRegressor._named

@@ -1,16 +1,15 @@
 """The base of estimators that predict the parameters and then call the solver."""
 
-import copy
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
-from estimators.deciding.estimator import DecisionEstimator, failure
+from estimators.deciding.estimator import DecisionEstimator, only
 from estimators.feasibility.base import Outcome
-from ltof_gym._arrays import as_array
+from ltof_gym._arrays import as_row
 from ltof_gym.solvers.solution import SOLVED
 
 #: How much of an unsolvable estimate's distance from the mean is kept, attempt by attempt.
@@ -27,23 +26,15 @@ class SolvingEstimator(DecisionEstimator):
     n_jobs: int | None
     mean_parameters_: np.ndarray
 
-    def compile(self) -> Callable[[np.ndarray], np.ndarray]:
-        """A thread-safe function from one 1-D row to one decision, equal to `predict`."""
-        check_is_fitted(self)
-        fitted, local = copy.copy(self), threading.local()
-        estimate = fitted._row_estimator()
+    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+        local, estimate = threading.local(), self._row_estimator()
 
-        def decide(row: np.ndarray) -> np.ndarray:
-            row = as_array(row, "row", (fitted.n_features_in_,))
+        def decide(row: Any) -> np.ndarray:
+            row = as_row(row, self.n_features_in_, names)
             if not hasattr(local, "solver"):
-                local.solver = fitted.problem_.make_solver()
-            x, status = local.solver(row if fitted.known_ else estimate(row))
-            if status in SOLVED:
-                return x
-            x, outcome = fitted._decide(row[None])
-            if np.any(outcome == Outcome.FAILED):
-                raise failure(np.zeros(1, int))
-            return x[0]
+                local.solver = self.problem_.make_solver()
+            x, status = local.solver(row if self.known_ else estimate(row))
+            return x if status in SOLVED else only(*self._decide(row[None]))
 
         return decide
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.feasibility.search.linearization import Linearization
 from estimators.fitting.task import Task
 from ltof_gym.problems import CvxpyProblem

@@ -94,14 +94,6 @@ class TwoStageRegressor(SolvingEstimator):
             return regressor
         return MultiOutputRegressor(regressor)
 
-    def _named(self, rows: np.ndarray) -> Any:
-        """The rows with their column names, which the regressor may select by."""
-        if not hasattr(self, "feature_names_in_"):
-            return rows
-        import pandas as pd
-
-        return pd.DataFrame(rows, columns=self.feature_names_in_)
-
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
         if self.runner_ is not None:
             return self.runner_(rows)

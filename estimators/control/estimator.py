@@ -1,35 +1,30 @@
 """What the learned policies share as estimators."""
 
 import copy
-from collections.abc import Callable
-from numbers import Real
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import joblib
 import numpy as np
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from estimators._validation import fitting_rows, prediction_rows
+from estimators._controller import ControlEstimator
+from estimators._validation import input_names, prediction_rows
 from estimators.control.network import PolicyNetwork
 from estimators.control.repair import Repair
 from estimators.control.safety import Flagged, Room, tabulate
 from estimators.deploy.runner import Runner, in_chunks
 from ltof_gym._arrays import in_column_order
-from ltof_gym.simulation import scenario_costs
-from ltof_gym.systems import ControlSystem
-from ltof_gym.systems._arguments import as_count
+from ltof_gym._settings import as_count, require_positive
 from ltof_gym.systems.checks import require_system
 
 MAX_WIDTH, MAX_BATCH_SIZE = 2_048, 100_000
 
 
-class LearnedPolicy(BaseEstimator):
+class LearnedPolicy(ControlEstimator):
     """Predicts, compiles and scores. A subclass trains the network and passes it to `_deploy`."""
 
-    system: ControlSystem
-    horizon: int
     safety: bool
     hidden: Any
     epochs: int | None
@@ -45,15 +40,10 @@ class LearnedPolicy(BaseEstimator):
     def compile(self) -> Callable[[np.ndarray], np.ndarray]:
         """A fast, thread-safe function from one 1-D observation to one action, as `predict`."""
         check_is_fitted(self)
+        names = input_names(self)
         if self.repair_ is None:
-            return self.runner_.step()
-        return _SafeStep(self.runner_, self.repair_, self.system_.n_actions).step
-
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The negative mean cost of a step in closed loop from each row, violations priced."""
-        rows = prediction_rows(self, X)
-        costs = scenario_costs(self.system_, self, rows, y, self.horizon_)
-        return -float(np.average(costs, weights=sample_weight))
+            return self.runner_.step(names)
+        return _SafeStep(self.runner_, self.repair_, self.system_.n_actions, names).step
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "runner_")
@@ -78,7 +68,6 @@ class LearnedPolicy(BaseEstimator):
     def _begin_fit(self, X: Any) -> tuple[np.ndarray, nn.ModuleDict | None]:
         """The checked rows, and a copy of the networks to continue from under `warm_start`."""
         require_system(self.system)
-        layout = self.system.layout(self.horizon)
         self._check_settings()
         parts = None
         if self.warm_start and self.__sklearn_is_fitted__():
@@ -89,10 +78,7 @@ class LearnedPolicy(BaseEstimator):
                 )
             parts = copy.deepcopy(self.networks_)
             X = in_column_order(X, getattr(self, "feature_names_in_", None))
-        X = in_column_order(X, layout.names)
-        # Checked on a copy first, so that bad data leaves a fitted model as it was.
-        layout.rows(fitting_rows(copy.copy(self), X))
-        return fitting_rows(self, X), parts
+        return self._fitting_rows(X), parts
 
     def _structure(self) -> dict[str, Any]:
         """The arguments that shape the networks."""
@@ -110,9 +96,8 @@ class LearnedPolicy(BaseEstimator):
         for name, most in (("epochs", 10**9), ("batch_size", MAX_BATCH_SIZE)):
             if getattr(self, name) is not None:
                 as_count(getattr(self, name), name, most=most)
-        rate = self.learning_rate
-        if rate is not None and not (isinstance(rate, Real) and 0 < rate < np.inf):
-            raise ValueError(f"learning_rate must be positive, not {rate!r}.")
+        if self.learning_rate is not None:
+            require_positive(learning_rate=self.learning_rate)
         if self.hidden is not None:
             if np.ndim(self.hidden) != 1 or not len(self.hidden):
                 raise ValueError(f"hidden must list widths, such as (64, 48), not {self.hidden!r}.")
@@ -140,8 +125,10 @@ class LearnedPolicy(BaseEstimator):
 class _SafeStep:
     """A compiled step that goes on to the safety step only where the action is unsafe."""
 
-    def __init__(self, runner: Runner, repair: Runner | Repair, n_actions: int) -> None:
-        self.flagged, self.repair = runner.step(), repair
+    def __init__(
+        self, runner: Runner, repair: Runner | Repair, n_actions: int, names: Sequence[str] | None
+    ) -> None:
+        self.flagged, self.repair, self.names = runner.step(names), repair, names
         self.n_inputs, self.action = runner.n_inputs, slice(n_actions)
         if isinstance(repair, Runner):
             repair.step()  # Traced now, rather than in the first emergency.
@@ -150,7 +137,8 @@ class _SafeStep:
         """The action for one 1-D observation."""
         result = self.flagged(row)
         if result.item(-1) < 0:
-            return _mend(self.repair, np.asarray(row, np.float64)[None], result[None])[0]
+            rows = np.asarray(in_column_order(row, self.names), np.float64)[None]
+            return _mend(self.repair, rows, result[None])[0]
         return result[self.action]
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from estimators._training import Learner, Schedule
+from estimators._learner import Learner, Optimizer, Schedule
 from estimators.control.rollout import ClosedLoop, Rollout
 from estimators.control.scenarios import Scenarios
 from estimators.control.soap import Soap
@@ -49,7 +49,7 @@ class RolloutLearner(Learner):
             self.register_buffer(name, tensor, persistent=False)
         self.lesson: tuple[list[Tensor], Tensor, Tensor] | None = None
 
-    def optimizer(self, schedule: Schedule) -> torch.optim.Optimizer:
+    def optimizer(self, schedule: Schedule) -> Optimizer:
         return Soap(self.trained_parameters())
 
     def forward(self, *batch: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._training import Learner, Schedule, train
-from estimators.control.recipe import Task
+from estimators._learner import Learner, Schedule
+from estimators._training import train
+from estimators.control.recipe import PolicyTask
 from estimators.control.rollout import advance
 from estimators.rounding import GumbelRounding, Rounding, ThresholdRounding, as_rounding
 from ltof_gym.systems import ControlSystem
@@ -87,7 +88,7 @@ class PaperLearner(Learner):
         return outside + (faces - inputs.constant("h", action)).relu().sum(1)
 
 
-def train_as_published(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
+def train_as_published(task: PolicyTask, parts: nn.ModuleDict | None) -> nn.ModuleDict:
     """The trained ``policy``, new or continued from `parts`."""
     if task.rollout_steps is not None:
         raise ValueError(

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from estimators._training import History, Schedule, train
+from estimators._learner import Schedule
+from estimators._training import History, train
 from estimators.control.learner import RolloutLearner
 from estimators.control.network import PolicyNetwork
 from estimators.control.regulator import QuadraticModel, Regulator
@@ -32,7 +33,7 @@ TRIAL_ROWS, TRIAL_STEPS = 128, 32
 
 
 @dataclass
-class Task:
+class PolicyTask:
     """One fit's data and settings. A setting of None leaves the choice to the recipe."""
 
     system: ControlSystem
@@ -56,7 +57,7 @@ class Task:
         return Scenarios(self.system, self.horizon, self.X, self.y, least_steps, self.rng)
 
 
-def train_policy(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
+def train_policy(task: PolicyTask, parts: nn.ModuleDict | None) -> nn.ModuleDict:
     """The trained ``policy`` and ``value``, new or continued from `parts`."""
     n_steps, batch_size = task.rollout_steps or ROLLOUT_STEPS, task.batch_size or BATCH_SIZE
     scenarios = task.scenarios()
@@ -83,7 +84,7 @@ def train_policy(task: Task, parts: nn.ModuleDict | None) -> nn.ModuleDict:
     return parts
 
 
-def untrained_policy(task: Task, scenarios: Scenarios) -> tuple[PolicyNetwork, Regulator]:
+def untrained_policy(task: PolicyTask, scenarios: Scenarios) -> tuple[PolicyNetwork, Regulator]:
     """A network around the regulator that does best on the real plant, and that regulator.
 
     The regulator comes with the curvature of the plant's own cost, free of any extra weight.

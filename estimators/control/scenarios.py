@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from ltof_gym.systems import ControlSystem
@@ -75,6 +74,8 @@ class Scenarios(nn.Module):
         A network is arbitrary on patterns that it never met, such as a small steady load where
         the data hold only bursts. Blends show it those, and stay within the range of the data.
         """
+        from scipy.signal import lfilter
+
         loads = self.futures.numpy()[..., :n_disturbances]
         chosen = self.training_rows.numpy()[: int(BLENDED_SHARE * len(self.training_rows))]
         if not loads.size:

@@ -4,11 +4,12 @@ A rollout makes a gradient dear and the networks are small, so it pays to get mo
 """
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from estimators._learner import Optimizer
 
 MOMENTUM, DECAY = 0.9, 0.97
 STEPS_PER_BASIS = 10
@@ -16,20 +17,12 @@ STEPS_PER_BASIS = 10
 CLIP = 2.0
 
 
-class Soap(torch.optim.Optimizer):
+class Soap(Optimizer):
     """SOAP for matrices, and Adam for other parameters."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:
-        super().__init__(parameters, {"lr": lr})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        """Move each parameter that has a gradient."""
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    direction = _direction(parameter.grad, self.state[parameter])
-                    parameter.sub_(direction, alpha=group["lr"])
+    def move(self, parameters: list[Tensor], gradients: list[Any], rate: float) -> None:
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.sub_(_direction(gradient, self.state.setdefault(parameter, {})), alpha=rate)
 
 
 def _direction(gradient: Tensor, state: dict[str, Any]) -> Tensor:

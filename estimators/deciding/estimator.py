@@ -1,21 +1,22 @@
 """What every estimator of decisions shares: input checks, statuses, tables and the score."""
 
-import time
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
 from estimators._training import seeded
-from estimators._validation import fitting_rows, prediction_rows
+from estimators._validation import all_or_nothing, fitting_rows, input_names, prediction_rows
 from estimators.feasibility.base import Outcome
-from ltof_gym._arrays import as_floats, as_rows, in_column_order
+from ltof_gym._arrays import as_row, as_rows, in_column_order
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
 
@@ -92,8 +93,23 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             if y is None
             else parameter_rows(y, self.problem_, self.parameter_names_)
         )
-        check_consistent_length(x, params, sample_weight)
+        check_consistent_length(x, params)
         return -relative_regret(self.problem_, x, params, sample_weight)
+
+    def compile(self) -> Callable[[Any], np.ndarray]:
+        """A thread-safe function that decides one row, and keeps to this fit.
+
+        Returns
+        -------
+        callable
+            From one 1-D row of `X` to one 1-D decision, equal to `predict`. A Series is matched
+            by name.
+        """
+        check_is_fitted(self)
+        return copy.copy(self)._step(input_names(self))
+
+    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+        return lambda row: only(*self._decide(as_row(row, self.n_features_in_, names)[None]))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of a decision's entries."""
@@ -121,14 +137,12 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     @contextmanager
     def _fitting(self) -> Iterator[np.random.Generator]:
         """Seed and time a fit. One that fails leaves the estimator as it was."""
-        before, started = dict(vars(self)), time.perf_counter()
-        try:
-            with seeded(self.random_state) as rng:
-                yield rng
-        except BaseException:
-            self.__dict__ = before
-            raise
-        self.problem_, self.fit_seconds_ = self.problem, time.perf_counter() - started
+        with all_or_nothing(self), seeded(self.random_state) as rng:
+            yield rng
+        self.problem_ = self.problem
+
+    def _own_input_names(self) -> list[str] | None:
+        return self.parameter_names_ if self.known_ else None
 
     def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Checked features and parameters."""
@@ -161,11 +175,15 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             x[chunk], outcomes[chunk] = self._decide(np.ascontiguousarray(rows[chunk], float))
         return x, outcomes
 
+    def _named(self, rows: np.ndarray) -> Any:
+        """The rows with their column names, which an inner regressor may select by."""
+        if not hasattr(self, "feature_names_in_"):
+            return rows
+        return pd.DataFrame(rows, columns=self.feature_names_in_)
+
     def _as_output(self, values: np.ndarray, X: Any, names: list[str]) -> Any:
         if vars(self).get("_sklearn_output_config", {}).get("transform") != "pandas":
             return values
-        import pandas as pd
-
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, names, copy=False)
 
@@ -178,12 +196,17 @@ def failure(rows: np.ndarray) -> ValueError:
     )
 
 
+def only(x: np.ndarray, outcome: np.ndarray | Outcome) -> np.ndarray:
+    """The decision in a batch of one row, or the error if it has none."""
+    if np.ravel(outcome)[0] == Outcome.FAILED:
+        raise failure(np.zeros(1, int))
+    return x[0]
+
+
 def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
     """`y` as checked rows. A table's columns are put in the order of `names`."""
     _require_whole_match(_column_names(y), names)
-    values = as_floats(np.asarray(in_column_order(y, names)), "y")
-    one_column = values.ndim == 1 and problem.n_parameters == 1
-    return as_rows(values[:, None] if one_column else values, "y", problem.n_parameters)
+    return as_rows(np.asarray(in_column_order(y, names)), "y", problem.n_parameters)
 
 
 def _require_whole_match(given: list[str], names: list[str]) -> None:

@@ -1,6 +1,7 @@
 """Running a fitted module on NumPy rows."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +11,7 @@ from torch import nn
 
 from estimators.deploy.program import Program, UntraceableError
 from estimators.deploy.tracing import trace
-from ltof_gym._arrays import as_array, require_finite
+from ltof_gym._arrays import as_row, require_finite
 from ltof_gym._specification import Specification
 
 CHUNK_ROWS = 1024
@@ -45,16 +46,20 @@ class Runner(Specification):
             return native.step(rows[0])[None]
         return in_chunks(native.batch, rows, 16 * CHUNK_ROWS)
 
-    def step(self) -> Callable[[Any], np.ndarray]:
-        """A thread-safe function from one 1-D row to one 1-D result, which checks its input."""
-        return self._step_in_torch if self._native is None else self._native.step
+    def step(self, names: Sequence[str] | None = None) -> Callable[[Any], np.ndarray]:
+        """A thread-safe function from one 1-D row to one 1-D result, which checks its input.
+
+        A Series is matched to `names`.
+        """
+        if self._native is None:
+            return _InTorch(self, names).step
+        named = copy.copy(self._native)
+        named.names = names
+        return named.step
 
     def _in_torch(self, rows: np.ndarray) -> np.ndarray:
         with torch.no_grad():
             return self.module(torch.tensor(np.array(rows, float))).numpy()
-
-    def _step_in_torch(self, row: Any) -> np.ndarray:
-        return self._in_torch(_checked(row, self.n_inputs)[None])[0]
 
 
 def in_chunks(
@@ -71,8 +76,15 @@ def in_chunks(
     return results
 
 
-def _checked(row: Any, width: int) -> np.ndarray:
-    return as_array(row, "The row", (width,))
+class _InTorch:
+    """The step of a module that has no program."""
+
+    def __init__(self, runner: Runner, names: Sequence[str] | None) -> None:
+        self.runner, self.names, self.n_inputs = runner, names, runner.n_inputs
+
+    def step(self, row: Any) -> np.ndarray:
+        """The result for one 1-D row."""
+        return self.runner(as_row(row, self.n_inputs, self.names)[None])[0]
 
 
 class _Native:
@@ -84,6 +96,7 @@ class _Native:
         self.run, (self.code, self.memory, self.matrices) = run, assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
         self.n_inputs = program.n_inputs
+        self.names: Sequence[str] | None = None
         # Each call borrows a memory of its own, so threads can't disturb one another.
         self.spare: list[np.ndarray] = []
 
@@ -98,7 +111,7 @@ class _Native:
     def step(self, row: Any) -> np.ndarray:
         """The result for one 1-D row."""
         if type(row) is not np.ndarray or row.dtype != _FLOAT or row.shape != self.shape:
-            row = _checked(row, self.n_inputs)
+            row = as_row(row, self.n_inputs, self.names)
         try:
             memory = self.spare.pop()
         except IndexError:
@@ -107,7 +120,7 @@ class _Native:
         finite = self.run(self.code, memory, self.matrices, row, result)
         self.spare.append(memory)
         if not finite:
-            _checked(row, self.n_inputs)
+            as_row(row, self.n_inputs, self.names)
         return result
 
     def batch(self, rows: np.ndarray) -> np.ndarray:

@@ -1,11 +1,10 @@
 """Feasibility on a power grid: a repair through the power flow, with IPOPT behind it."""
 
 import numpy as np
-import torch
 
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.feasibility.closed_form import BoxLayer
-from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.parameter_model import estimates
 from estimators.fitting.task import Task
 from estimators.power import sqp
 from estimators.power.margins import fit_margins, noise_rows
@@ -76,15 +75,6 @@ class PowerFlowLayer(BoxLayer):
         return x, outcome
 
 
-def planning_loads(task: Task, rows: np.ndarray) -> np.ndarray:
-    """The loads that `predict` will plan for, in those rows of the task."""
-    if task.known:
-        return task.y[rows]
-    model = fit_parameter_model(task)
-    with torch.no_grad():
-        return model(torch.tensor(task.X[rows])).numpy()
-
-
 def fit_repairer(task: Task, user: str) -> Repairer:
     """The repair for a task, with safety margins where the loads are unknown."""
     problem = check_grid(task.problem, user)
@@ -96,4 +86,4 @@ def fit_repairer(task: Task, user: str) -> Repairer:
     # The estimate's errors on rows it was trained on are too small, so those only fill up.
     count = noise_rows(problem)
     rows = np.append(validation, training[: max(0, count // 6 - len(validation))])[:count]
-    return fit_margins(repairer, planning_loads(task, rows), task.y[rows])
+    return fit_margins(repairer, estimates(task, rows), task.y[rows])

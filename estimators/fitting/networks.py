@@ -12,6 +12,7 @@ from estimators.networks import MLP, Standardize
 
 #: Beyond this many features, decorrelating them costs more than the network.
 MAX_WHITENED = 512
+CHUNK_ROWS = 8_192
 
 
 class Whiten(nn.Module):
@@ -73,6 +74,13 @@ class Clip(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.clamp(self.lower, self.upper)
+
+
+@torch.no_grad()
+def outputs_of(model: nn.Module, rows: np.ndarray | Tensor) -> Tensor:
+    """The outputs of `model` for any number of rows, a chunk at a time."""
+    parts = (rows[start : start + CHUNK_ROWS] for start in range(0, len(rows), CHUNK_ROWS))
+    return torch.cat([model(torch.asarray(part, copy=True)) for part in parts])
 
 
 def build_network(recipe: Any, n_inputs: int, n_outputs: int) -> nn.Module:

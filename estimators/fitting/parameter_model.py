@@ -5,8 +5,8 @@ import torch
 from sklearn.linear_model import RidgeCV
 from torch import Tensor
 
-from estimators._training import Learner
-from estimators.fitting.networks import Clip, ScaledNetwork
+from estimators._learner import Learner
+from estimators.fitting.networks import Clip, ScaledNetwork, outputs_of
 from estimators.fitting.task import Task
 from estimators.networks import MLP, Standardize
 
@@ -42,7 +42,7 @@ def fit_parameter_model(task: Task) -> ScaledNetwork:
     model = parameter_network(task)
     if any(epoch["stage"] == NAME for epoch in task.history.epochs):
         return model
-    features = model.inputs(torch.tensor(task.X)).float()
+    features = outputs_of(model.inputs, task.X).float()
     rows = task.split(features, model.outputs(torch.tensor(task.y)).float())
     if fresh and isinstance(model.network, MLP):
         _start_from_ridge(model.network, *rows[0])
@@ -56,6 +56,13 @@ def fit_parameter_model(task: Task) -> ScaledNetwork:
         weight_decay=0.5,
     )
     return model
+
+
+def estimates(task: Task, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """The parameters that `predict` will decide for, in those rows of the task."""
+    if task.known:
+        return task.y[rows]
+    return outputs_of(fit_parameter_model(task), task.X[rows]).numpy()
 
 
 @torch.no_grad()

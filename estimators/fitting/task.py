@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._training import History, Learner, Schedule, train
+from estimators._learner import Learner, Schedule
+from estimators._training import History, train
 from estimators.fitting.networks import ScaledNetwork, build_network, input_scaling
 from estimators.fitting.units import Units, measure_units
 from estimators.networks import Standardize

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.feasibility.base import Feasibility, Layer
 from estimators.fitting.task import Task
 
@@ -46,10 +46,3 @@ class DecisionLearner(Learner):
 
     def validation_loss(self, *rows: Tensor) -> float:
         return float(self.costs(*rows[:2]).mean())
-
-
-def require_positive(**settings: float) -> None:
-    """Raise an error that names the first setting that is not positive and finite."""
-    for name, value in settings.items():
-        if not 0 < value < float("inf"):
-            raise ValueError(f"{name} must be positive, not {value}.")

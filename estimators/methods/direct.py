@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.parameter_model import estimates, fit_parameter_model
 from estimators.fitting.task import Task
 from estimators.methods.base import Method
 from estimators.methods.basins import add_basins
@@ -42,14 +42,12 @@ class Direct(Method):
             return train_for_uncertainty(task, layer, geometry)
         refine = self.refine and can_refine(layer)
         hidden, steps = ((64,), 700) if refine else ((128, 128), 2000)
-        params = torch.tensor(task.y)
+        params = torch.tensor(estimates(task))
         predictor: nn.Module = nn.Identity()
         if task.known:
             proxy = task.network("decisions", hidden, geometry.outputs)
         else:
             predictor = fit_parameter_model(task)
-            with torch.no_grad():
-                params = torch.cat([predictor(rows) for rows in torch.tensor(task.X).split(8192)])
             proxy = task.network("proxy", hidden, geometry.outputs, Standardize.of(task.y))
         learner = _BlendingLearner(task, layer, proxy, geometry, params)
         training, validation = task.split(params, params)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.fitting.task import Task
 from estimators.networks import Standardize
 

@@ -4,13 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.feasibility.base import Layer
-from estimators.feasibility.power_flow import PowerFlowLayer, fit_repairer, planning_loads
+from estimators.feasibility.power_flow import PowerFlowLayer, fit_repairer
 from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.parameter_model import estimates
 from estimators.fitting.task import Task
 from estimators.methods.base import Method
 from estimators.networks import Standardize
+from ltof_gym._settings import as_count
 
 HIDDEN = (64, 64)
 #: By default, the labels hold about this many values.
@@ -33,8 +35,8 @@ class SelfLabelled(Method):
         self.n_labels = n_labels
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
-        if self.n_labels is not None and self.n_labels < 1:
-            raise ValueError(f"n_labels must be positive, not {self.n_labels}.")
+        if self.n_labels is not None:
+            as_count(self.n_labels, "n_labels")
         if isinstance(layer, PowerFlowLayer):
             repairer = layer.repairer
         else:
@@ -46,7 +48,7 @@ class SelfLabelled(Method):
         parts = []
         for rows in task.indices:
             rows = rows[: max(1, count * len(rows) // len(task.X))]
-            labels, feasible = repairer.optimize(planning_loads(task, rows))
+            labels, feasible = repairer.optimize(estimates(task, rows))
             kept = feasible | ~feasible.any()
             parts.append((task.X[rows[kept]], labels[kept]))
         labels = parts[0][1]

@@ -1,11 +1,11 @@
 """The default method for integer problems that are not linear programs."""
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
 from estimators.feasibility.integer import RepairLayer, RoundedLayer
+from estimators.fitting.networks import outputs_of
 from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.direct import Direct
@@ -22,8 +22,7 @@ class Rounded(Method):
     def train(self, task: Task, layer: Layer) -> nn.Module:
         rounder = layer if isinstance(layer, RoundedLayer) else RepairLayer(task)
         relaxed = Direct(refine=False).train(task, rounder.relaxation)
-        with torch.no_grad():
-            start = torch.cat([relaxed(rows) for rows in torch.tensor(task.X).split(8192)])
+        start = outputs_of(relaxed, task.X)
         nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
         correction = task.network("rounding", (64,), nothing)
         learner = _RoundedCost(task, rounder, correction)

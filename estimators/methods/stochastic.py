@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._training import Learner
+from estimators._learner import Learner
 from estimators.feasibility.base import Layer
-from estimators.fitting.networks import ScaledNetwork
+from estimators.fitting.networks import ScaledNetwork, outputs_of
 from estimators.fitting.parameter_model import fit_parameter_model
 from estimators.fitting.task import Task
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
@@ -47,8 +47,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
     """
     features, params = torch.tensor(task.X), torch.tensor(task.y)
     forecast = _fit_forecast(task, features, params)
-    with torch.no_grad():
-        forecasts = torch.cat([forecast(rows) for rows in features.split(8192)])
+    forecasts = outputs_of(forecast, features)
     inputs = Standardize(forecasts.mean(0).numpy(), np.tile(spread(task.y), 2))
     head = task.network("hedge", (128,), geometry.outputs, inputs)
     simulating = _SimulatingLearner(task, layer, head, geometry, forecasts, params)
@@ -65,8 +64,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
 
     nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
     correction = task.network("correction", (64,), nothing)
-    with torch.no_grad():
-        start = torch.cat([head(rows) for rows in forecasts.split(8192)])
+    start = outputs_of(head, forecasts)
     correcting = _CorrectingLearner(task, layer, correction, geometry)
     rows = task.split(features, params, start)
     task.train(correcting, rows, "correction", steps=500, batch_size=2 * size, weight_decay=1.0)
@@ -75,8 +73,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
 
 def _fit_forecast(task: Task, features: Tensor, params: Tensor) -> Forecast:
     mean = fit_parameter_model(task)
-    with torch.no_grad():
-        errors = (params - torch.cat([mean(rows) for rows in features.split(8192)])).abs()
+    errors = (params - outputs_of(mean, features)).abs()
     typical = np.maximum(errors.mean(0).numpy(), 1e-9 * spread(task.y))
     outputs = Standardize(np.log(typical), np.ones(len(typical)))
     log_deviation = task.network("deviations", (64,), outputs)

@@ -105,9 +105,3 @@ def pick(levels: Tensor, index: Tensor) -> Tensor:
 def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
     """Exactly the value of `hard`, with the gradient of `soft`."""
     return hard + (soft - soft.detach()) if soft.requires_grad else hard
-
-
-def require_positive(name: str, value: float) -> None:
-    """Raise an error unless `value` is positive and finite."""
-    if not 0 < value < np.inf:
-        raise ValueError(f"{name} must be positive, not {value}.")

@@ -8,9 +8,9 @@ from estimators.rounding.base import (
     Rounding,
     RoundingLayer,
     pick,
-    require_positive,
     straight_through,
 )
+from ltof_gym._settings import require_positive
 
 
 class GumbelRounding(Rounding):
@@ -34,9 +34,9 @@ class GumbelRounding(Rounding):
         self.pull = pull
 
     def build(self, levels: Levels, n_features: int) -> RoundingLayer:
-        require_positive("temperature", self.temperature)
+        require_positive(temperature=self.temperature)
         if self.pull != 0:
-            require_positive("pull", self.pull)
+            require_positive(pull=self.pull)
         return GumbelLayer(levels, n_features, self.temperature, self.pull)
 
 

@@ -2,7 +2,8 @@
 
 from torch import Tensor
 
-from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
+from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer
+from ltof_gym._settings import require_positive
 
 
 class SigmoidRounding(Rounding):
@@ -20,7 +21,7 @@ class SigmoidRounding(Rounding):
         self.slope = slope
 
     def build(self, levels: Levels, n_features: int) -> RoundingLayer:
-        require_positive("slope", self.slope)
+        require_positive(slope=self.slope)
         return SigmoidLayer(levels, self.slope)
 
 

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from estimators.networks import MLP
-from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer, require_positive
+from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer
+from ltof_gym._settings import require_positive
 
 
 class ThresholdRounding(Rounding):
@@ -27,7 +28,7 @@ class ThresholdRounding(Rounding):
         self.hidden = hidden
 
     def build(self, levels: Levels, n_features: int) -> RoundingLayer:
-        require_positive("slope", self.slope)
+        require_positive(slope=self.slope)
         return ThresholdLayer(levels, n_features, self.slope, self.hidden)
 
 

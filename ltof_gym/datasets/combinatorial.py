@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ltof_gym._settings import as_count
 from ltof_gym.datasets.features import generator
 from ltof_gym.problems.cvxpy_model import CvxpyProblem, from_cvxpy
+from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES
 
 MAX_NODES = 4_900
 
@@ -48,7 +50,8 @@ def make_knapsack(
         The values.
     """
     model, draws = generator(random_state, n_samples, max(n_items, n_features)).spawn(2)
-    _require_positive(n_items=n_items, n_resources=n_resources)
+    as_count(n_items, "n_items")
+    as_count(n_resources, "n_resources", most=MAX_MATRIX_ENTRIES // n_items)
     weights = model.uniform(3, 8, (n_resources, n_items)).round(2)
     problem = knapsack(weights, np.full(n_resources, max(8.0, 0.625 * n_items)))
     X, y = _polynomial_costs(model, draws, (n_samples, n_items), n_features, degree, noise)
@@ -131,16 +134,11 @@ def _polynomial_costs(
     degree: int,
     noise: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    _require_positive(n_features=n_features, degree=degree)
+    as_count(n_features, "n_features")
+    as_count(degree, "degree", most=100)
     if not 0 <= noise <= 1:
         raise ValueError(f"noise must be between 0 and 1, not {noise}.")
     loadings = model.integers(2, size=(n_features, shape[1])) / np.sqrt(n_features)
     X = draws.normal(size=(shape[0], n_features))
     mean = ((X @ loadings + 3) ** degree + 1) / 3.5**degree
     return X, mean * draws.uniform(1 - noise, 1 + noise, shape)
-
-
-def _require_positive(**counts: int) -> None:
-    for name, count in counts.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise ValueError(f"{name} must be a positive whole number, not {count!r}.")

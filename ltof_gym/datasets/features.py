@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym._arrays import as_generator
+from ltof_gym._settings import as_count
 from ltof_gym.problems.base import MAX_VARIABLES
 
 N_FEATURES = 50
@@ -14,13 +15,8 @@ MAX_VALUES = 2**30
 
 def generator(random_state: Any, n_samples: int, width: int) -> np.random.Generator:
     """The generator of a data set, once its size is known to be sensible."""
-    if not 1 <= width <= MAX_VARIABLES:
-        raise ValueError(f"A problem has 1 to {MAX_VARIABLES} variables, not {width}.")
-    if not 1 <= n_samples <= MAX_VALUES // max(width, HIDDEN_WIDTH):
-        raise ValueError(
-            f"n_samples must be between 1 and {MAX_VALUES // max(width, HIDDEN_WIDTH):,} for "
-            f"rows of this width, not {n_samples:,}."
-        )
+    as_count(width, "The number of variables", most=MAX_VARIABLES)
+    as_count(n_samples, "n_samples", most=MAX_VALUES // max(width, HIDDEN_WIDTH))
     return as_generator(random_state)
 
 
@@ -30,9 +26,7 @@ def make_features(params: np.ndarray, depth: int, rng: np.random.Generator) -> n
     A ReLU stands between layers, so depth 1 is linear and each further layer loses information.
     There are 50 outputs. Depth 0 returns the parameters.
     """
-    if not isinstance(depth, int | np.integer) or not 0 <= depth <= 64:
-        raise ValueError(f"feature_depth must be a whole number from 0 to 64, not {depth!r}.")
-    if depth == 0:
+    if as_count(depth, "feature_depth", 0, 64) == 0:
         return params.copy()
     deviation = params.std(0)
     values = (params - params.mean(0)) / np.where(deviation > 0, deviation, 1.0)

@@ -8,9 +8,9 @@ from gymnasium.spaces import Box
 
 from ltof_gym._arrays import as_array
 from ltof_gym._extras import require
+from ltof_gym._settings import as_count
 from ltof_gym.simulation import Run
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems._arguments import as_count
 from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.sampling import memories
 from ltof_gym.systems.series import as_series

@@ -1,14 +1,16 @@
 """Model predictive control as a function of one observation."""
 
 import threading
+from collections.abc import Sequence
 from functools import cached_property
 from math import isfinite
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.linalg.blas import ddot
 
+from ltof_gym._arrays import in_column_order
+from ltof_gym._settings import as_limit
 from ltof_gym._specification import Specification
 from ltof_gym._traced import Formula, traced
 from ltof_gym.mpc.dense import Condensed
@@ -31,6 +33,9 @@ class Controller(Specification):
     one on its thread, which saves time and changes the answer only among equally good plans.
     """
 
+    #: The names of an observation's entries, where they are not the layout's.
+    names: Sequence[str] | None = None
+
     def __init__(
         self,
         system: ControlSystem,
@@ -40,13 +45,12 @@ class Controller(Specification):
         terminal_bounds: bool = True,
     ) -> None:
         require_system(system)
-        if time_limit is not None and not (isinstance(time_limit, Real) and time_limit > 0):
-            raise ValueError(f"time_limit must be positive seconds or None, not {time_limit!r}.")
+        seconds = as_limit(time_limit, "time_limit")
         self.system, self.horizon, self.n_inputs = system, horizon, system.layout(horizon).size
         self.is_linear, self.terminal_bounds = is_linear(system), bool(terminal_bounds)
         self.remembers = bool(system.n_memory)
         self.relax = not self.is_linear or bool(relax and system.n_integers)
-        self.seconds = 0.0 if time_limit in (None, np.inf) else float(time_limit)  # type: ignore[arg-type]
+        self.seconds = seconds if seconds < np.inf else 0.0
 
     def __call__(self, observation: Any) -> np.ndarray:
         """The action."""
@@ -80,7 +84,10 @@ class Controller(Specification):
 
     def _solve(self, observation: Any) -> tuple[np.ndarray, str, np.ndarray]:
         # The relaxation takes microseconds, so each NumPy call here counts.
-        row, program = np.asarray(observation, dtype=np.float64), self.program
+        program = self.program
+        if type(observation) is not np.ndarray:
+            observation = in_column_order(observation, self.names or program.layout.names)
+        row = np.asarray(observation, dtype=np.float64)
         if row.ndim != 1:
             raise ValueError(f"Pass one 1-D observation, not an array of shape {row.shape}.")
         if len(row) != self.n_inputs or not isfinite(ddot(row, row)):

@@ -9,12 +9,13 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._arrays import as_bounds, as_rows
+from ltof_gym._settings import as_count, require_positive
 from ltof_gym._specification import Specification
 from ltof_gym.problems import solving
 from ltof_gym.solvers.solution import RowSolver, Solution
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 
-MAX_VARIABLES = 20_000
+MAX_VARIABLES, MAX_PARAMETERS = 20_000, 1_000_000
 
 
 class Evaluation(NamedTuple):
@@ -108,10 +109,10 @@ class Problem(Specification, ABC):
         variable_names: Sequence[str] | None = None,
         parameter_names: Sequence[str] | None = None,
     ) -> None:
-        if not 1 <= n_variables <= MAX_VARIABLES:
-            raise ValueError(f"A problem has 1 to {MAX_VARIABLES} variables, not {n_variables}.")
-        if violation_price is not None and not 0 < violation_price < np.inf:
-            raise ValueError(f"violation_price must be positive, not {violation_price}.")
+        as_count(n_variables, "The number of variables", most=MAX_VARIABLES)
+        as_count(n_parameters, "The number of parameters", 0, MAX_PARAMETERS)
+        if violation_price is not None:
+            require_positive(violation_price=violation_price)
         self.n_variables = n_variables
         self.n_parameters = n_parameters
         self.lower, self.upper = as_bounds(bounds, "bounds", n_variables)

@@ -7,19 +7,21 @@ from warnings import warn
 
 import numpy as np
 
+from ltof_gym._arrays import as_weights
+from ltof_gym._settings import as_count
 from ltof_gym.mpc import Controller
+from ltof_gym.scorers._routing import WeightedScorer
 from ltof_gym.simulation import policy_horizon, scenario_costs, simulate_scenarios
 from ltof_gym.solvers.batch import fingerprint
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems._arguments import as_count
 from ltof_gym.systems.checks import require_system
 
 REFERENCES_KEPT = 256
 _references: OrderedDict[bytes, tuple[np.ndarray, float]] = OrderedDict()
 
 
-@dataclass(frozen=True)
-class SuboptimalityScorer:
+@dataclass(eq=False)
+class SuboptimalityScorer(WeightedScorer):
     """Negative closed-loop suboptimality. See `make_suboptimality_scorer`."""
 
     system: ControlSystem
@@ -31,9 +33,7 @@ class SuboptimalityScorer:
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         layout = self.system.layout(policy_horizon(self.system, estimator))
         rows = layout.rows(X)
-        weights = np.ones(len(rows)) if sample_weight is None else np.asarray(sample_weight, float)
-        if weights.shape != (len(rows),) or not weights.any():
-            raise ValueError(f"sample_weight needs {len(rows)} entries that are not all zero.")
+        weights = as_weights(sample_weight, len(rows))
         counted = np.flatnonzero(weights)
         count = min(len(counted), self.max_scenarios or len(counted))
         chosen = counted[np.linspace(0, len(counted) - 1, count).round().astype(int)]

@@ -3,19 +3,26 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ltof_gym._arrays import in_column_order
 from ltof_gym.metrics import assess
 from ltof_gym.problems.base import Problem
+from ltof_gym.scorers._routing import WeightedScorer
 
 
-@dataclass(frozen=True)
-class RegretScorer:
+@dataclass(eq=False)
+class RegretScorer(WeightedScorer):
     """Negative relative regret. Unlike ``make_scorer``'s result, it also works without `y`."""
 
     problem: Problem
     n_jobs: int | None = None
 
     def __call__(self, estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        params = X if y is None else y
+        # A search or a Pipeline holds the model that knows what it was fitted on.
+        model = getattr(estimator, "best_estimator_", estimator)
+        model = model.steps[-1][1] if hasattr(model, "steps") else model
+        if y is None and not getattr(model, "known_", True):
+            raise ValueError("Scoring needs the true parameters y, because fit was given them.")
+        params = in_column_order(X if y is None else y, getattr(model, "parameter_names_", None))
         assessment = assess(self.problem, estimator.predict(X), params, n_jobs=self.n_jobs)
         return -assessment.relative_regret(sample_weight)
 

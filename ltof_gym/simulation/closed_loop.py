@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from ltof_gym._arrays import as_rows
+from ltof_gym._settings import as_count
 from ltof_gym.simulation.loop import Loop
 from ltof_gym.simulation.run import Run
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems._arguments import as_count
 from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.scales import steady_state
 from ltof_gym.systems.series import as_previews, as_series, windows
@@ -77,8 +77,6 @@ def simulate(
     )
     if initial_states is None:
         initial_states = steady_state(system, series.mean(0))[0]
-    elif system.n_states == 1 and np.ndim(initial_states) < 2:
-        initial_states = np.reshape(initial_states, (-1, 1))
     x = as_rows(initial_states, "initial_states", system.n_states, system.state_names)
     memory = np.tile(system.actions.initial_memory(), (len(x), 1))
     signals, previews = (

@@ -1,23 +1,11 @@
 """Reading a plant's constructor arguments in each form that users give them."""
 
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ltof_gym._arrays import as_array, as_floats, as_psd_matrix
-
-
-def as_count(value: Any, name: str, least: int = 1, most: int = 10**9) -> int:
-    """`value` as an integer between `least` and `most`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        raise ValueError(f"{name} must be an integer from {least} to {most:,}, not {value!r}.")
-    return int(value)
 
 
 def as_names(names: Any, count: int | None, argument: str, prefix: str) -> tuple[str, ...]:

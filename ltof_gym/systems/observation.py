@@ -7,8 +7,8 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._arrays import as_floats, as_rows, require_finite
+from ltof_gym._settings import as_count
 from ltof_gym.ops import Array
-from ltof_gym.systems._arguments import as_count
 
 MAX_HORIZON = 10_000
 

@@ -89,7 +89,7 @@ def test_daqp_agrees_with_scip(seed, monkeypatch):
     system = small_plant(seed, 2, True)
     X, _ = make_scenarios(system, 3, n_samples=3, random_state=seed)
     dense = MPCPolicy(system, 3).fit(X).solve(X)
-    monkeypatch.setattr(linear, "MAX_DENSE_CONTROLS", 0)
+    monkeypatch.setattr(linear, "MAX_DENSE_VARIABLES", 0)
     sparse = MPCPolicy(system, 3).fit(X).solve(X)
     assert dense.status.tolist() == sparse.status.tolist()
     np.testing.assert_allclose(dense.objective, sparse.objective, rtol=1e-4, atol=1e-4)
@@ -98,7 +98,7 @@ def test_daqp_agrees_with_scip(seed, monkeypatch):
 @pytest.mark.parametrize("dense", [True, False])
 def test_relaxation_matches_cvxpy(dense, monkeypatch):
     if not dense:
-        monkeypatch.setattr(linear, "MAX_DENSE_CONTROLS", 0)
+        monkeypatch.setattr(linear, "MAX_DENSE_VARIABLES", 0)
     system, loads = building(), np.random.default_rng(0).uniform(0, 6, (6, 2))
     x, a = cp.Variable((7, 2)), cp.Variable((6, 3), nonneg=True)
     limits = [x[0] == [0.3, 3.5], x >= 0, x <= np.tile([8.4, 3.6], (7, 1)), a[:, 2] <= 3]

@@ -126,7 +126,7 @@ def test_a_file_that_is_not_a_whole_model_is_named(model, tmp_path):
         (b"d1,d2\n" * 9, "not a saved model"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "damaged"),
         (safetensors.numpy.save({"weights": X}), "not a model saved by ltof-gym"),
-        (whole.replace(b'"format_version":"1"', b'"format_version":"7"'), "version 7.*Upgrade"),
+        (whole.replace(b'"format_version":"2"', b'"format_version":"7"'), "version 7.*Upgrade"),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=cause):

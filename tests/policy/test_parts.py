@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,9 +8,10 @@ from scipy.linalg import solve_discrete_are
 from scipy.optimize import lsq_linear
 
 from estimators import DPCPolicy, MPCPolicy
+from estimators._learner import AdamW
 from estimators._training import History
 from estimators.control.actions import ActionHead
-from estimators.control.recipe import Task, untrained_policy
+from estimators.control.recipe import PolicyTask, untrained_policy
 from estimators.control.soap import Soap
 from estimators.rounding import NearestRounding
 from ltof_gym.datasets import make_scenarios
@@ -23,7 +25,7 @@ def test_without_limits_the_untrained_policy_is_mpc_with_the_riccati_cost():
     system = LinearSystem(A, B, None, [1.0, -0.5], Q=1, R=0.3, P=P)
     series = np.random.default_rng(0).normal(size=400)
     X, y = make_scenarios(system, 25, disturbances=series[:, None], n_samples=40, random_state=0)
-    task = Task(
+    task = PolicyTask(
         system, 25, X, y, np.random.default_rng(0), History(), "cpu", True, "auto", *[None] * 4
     )
     network, regulator = untrained_policy(task, task.scenarios())
@@ -61,14 +63,12 @@ def test_soap_solves_a_badly_conditioned_regression_that_adam_does_not():
     turn = torch.linalg.qr(torch.randn(8, 8, generator=generator))[0]
     inputs = torch.randn(200, 8, generator=generator) * torch.logspace(0, -2, 8) @ turn
     truth, errors = torch.randn(8, 3, generator=generator), []
-    for kind in (Soap, torch.optim.Adam):
+    for kind in (Soap, partial(AdamW, weight_decay=0.0)):
         weight = torch.zeros(8, 3, requires_grad=True)
         optimizer = kind([weight])
         for rate in np.linspace(0.1, 0, 150):
-            optimizer.param_groups[0]["lr"] = float(rate)
-            optimizer.zero_grad()
             (inputs @ (weight - truth)).square().mean().backward()
-            optimizer.step()
+            optimizer.step(float(rate))
         errors.append(float((weight.detach() - truth).abs().max()))
     assert errors[0] < 0.05 and errors[1] > 0.5
 

@@ -1,14 +1,13 @@
 """Improving the network's decision under its own estimate of the parameters."""
 
 import numpy as np
-import torch
 
 from estimators.feasibility.base import Feasibility, Outcome
 from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.integer import RoundedLayer
 from estimators.feasibility.search.linearization import Linearization
 from estimators.feasibility.search.tableau import Found
-from estimators.fitting.parameter_model import fit_parameter_model
+from estimators.fitting.parameter_model import estimates
 from estimators.fitting.task import Task
 
 #: The pivots a row may spend, unless the method measures what the task needs.
@@ -80,12 +79,3 @@ class SearchLayer(RoundedLayer):
         misses = np.abs(problem.linear_equalities.residual(x, params))
         violations = np.concatenate([excess, misses], 1)[:, self.applies[: -x.shape[1]]]
         return (violations > problem.tolerance).any(1) | np.isnan(x[:, 0])
-
-
-def estimates(task: Task) -> np.ndarray:
-    """What `restore` will be given for the rows of the task."""
-    if task.known:
-        return task.y
-    model = fit_parameter_model(task)
-    with torch.no_grad():
-        return torch.cat([model(rows) for rows in torch.tensor(task.X).split(8192)]).numpy()

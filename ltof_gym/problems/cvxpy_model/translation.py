@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym.problems.base import MAX_VARIABLES
+from ltof_gym.problems.base import MAX_PARAMETERS, MAX_VARIABLES
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.problem import CvxpyProblem
 from ltof_gym.problems.cvxpy_model.tape import Form, reads
 from ltof_gym.problems.solving import polyhedron
 
-MAX_PARAMETERS = 1_000_000
 MAX_CONSTRAINTS = 1_000_000
 #: A search for one feasible point that takes longer is left to the reference solver.
 FEASIBILITY_SECONDS = 5.0
