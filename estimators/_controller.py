@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from estimators._validation import fitting_rows, prediction_rows
+from estimators._validation import fitting_rows, prediction_rows, refuse_standardized
 from ltof_gym._arrays import as_weights, in_column_order
 from ltof_gym.simulation import scenario_costs
 from ltof_gym.systems import ControlSystem
@@ -44,7 +44,10 @@ class ControlEstimator(BaseEstimator):
         """`X` as observations of the plant."""
         require_system(self.system)
         layout = self.system.layout(self.horizon)
-        return layout.rows(fitting_rows(self, in_column_order(X, layout.names)))
+        rows = layout.rows(fitting_rows(self, in_column_order(X, layout.names)))
+        if self.system.n_signals:
+            refuse_standardized(rows, "the plant's observations")
+        return rows
 
     def _own_input_names(self) -> list[str]:
         return self.system_.layout(self.horizon_).names

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ltof_gym._arrays import in_column_order
+from ltof_gym._arrays import as_floats, in_column_order
 
 
 @contextmanager
@@ -26,7 +26,24 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
 
 def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     """`X` as finite float64 rows; records its width and column names on the estimator."""
-    return validate_data(estimator, X, dtype=np.float64)
+    return as_floats(validate_data(estimator, _unmasked(X), dtype=np.float64), "X")
+
+
+def refuse_standardized(rows: np.ndarray, meaning: str) -> None:
+    """Refuse rows from a scaler, where their values have a `meaning` in the user's own units."""
+    if len(rows) < 3 or (np.abs(rows.mean(0)) > 1e-6).any():
+        return
+    deviations = rows.std(0)
+    varying = deviations[deviations > 0]
+    if len(varying) > 1 and np.allclose(varying, 1.0, 1e-6, 0) and (rows % 1).any():
+        raise ValueError(
+            f"Each column of X has mean 0 and deviation 1, as after a StandardScaler, but X must "
+            f"hold {meaning} in their own units. Remove the scaler: fit scales its inputs itself."
+        )
+
+
+def _unmasked(X: Any) -> Any:
+    return as_floats(X, "X") if isinstance(X, np.ma.MaskedArray) else X
 
 
 def input_names(estimator: Any) -> Sequence[str] | None:
@@ -58,4 +75,4 @@ def prediction_rows(estimator: BaseEstimator, X: Any, *, chunked: bool = False) 
         if "feature_names_in_" not in fitted and list(X.columns) == names:
             X = X.to_numpy()
     dtype = (np.float64, np.float32, np.int64, np.int32) if chunked else np.float64
-    return validate_data(estimator, X, dtype=dtype, reset=False)
+    return validate_data(estimator, _unmasked(X), dtype=dtype, reset=False)

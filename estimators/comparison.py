@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -180,12 +181,14 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
         raise ValueError("Pass the true parameters y: the models were fitted on features.")
     rows = prediction_rows(last, _inputs(model, X))[:TIMED_ROWS]
     step = last.compile()
-    step(rows[0])
+    # Only to warm it up. A row that fails is named by predict.
+    with suppress(ValueError):
+        step(rows[0])
     start = time.perf_counter()
+    x = model.predict(X)
+    middle = time.perf_counter()
     for row in rows:
         step(row)
-    middle = time.perf_counter()
-    x = model.predict(X)
     end = time.perf_counter()
     params = parameter_rows(X if y is None else y, last.problem_, last.parameter_names_)
     result = assess(last.problem_, x, params, n_jobs=n_jobs)
@@ -197,8 +200,8 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
         "feasible": result.feasible.mean(),
         "max_violation": result.violation.max(),
         "fit_seconds": last.fit_seconds_,
-        "decision_seconds": (middle - start) / len(rows),
-        "batch_seconds": (end - middle) / len(params),
+        "decision_seconds": (end - middle) / len(rows),
+        "batch_seconds": (middle - start) / len(params),
     }
 
 

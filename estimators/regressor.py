@@ -15,6 +15,7 @@ from estimators.deciding.neural import NeuralEstimator
 from estimators.deploy.runner import Runner
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.feasibility.selection import select_feasibility
+from estimators.fitting.domain import within_domain
 from estimators.fitting.parameter_model import fit_parameter_model
 from estimators.methods.base import Method
 from estimators.methods.selection import select_method
@@ -110,6 +111,7 @@ class LtOFRegressor(NeuralEstimator):
         with self._fitting() as rng:
             task = self._new_task(X, y, rng)
             task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
+            task.problem = within_domain(task)
             self.method_ = copy.copy(select_method(self.method, task))
             choice = self.feasibility
             if choice == "auto":

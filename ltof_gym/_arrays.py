@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from numbers import Real
+from operator import lt
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,16 @@ import numpy as np
 def as_floats(values: Any, name: str) -> np.ndarray:
     """`values` as a float64 array, or an error that says what is not a real number."""
     try:
-        if np.iscomplexobj(values):
-            raise TypeError("complex values are not supported")
-        return np.asarray(values, dtype=np.float64)
+        array = np.asarray(values)
+        if array.dtype.kind in "cmM":
+            raise TypeError(f"values of type {array.dtype} are not supported")
+        array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold real numbers only: {error}") from error
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(values.mask, np.nan, array)
+    # Torch can't read an array that runs backwards.
+    return array.copy() if min(array.strides, default=0) < 0 else array
 
 
 def require_finite(array: np.ndarray, name: str) -> None:
@@ -64,14 +71,15 @@ def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
     labels = getattr(table, "columns", table.index if hasattr(table, "iloc") else None)
     if names is None or labels is None or len(labels) != len(names):
         return table
-    labels, wanted = list(labels), list(names)
-    if labels == wanted:
+    given, wanted = list(labels), [str(name) for name in names]
+    labels = [str(label) for label in given]
+    if labels == wanted or given == list(range(len(given))):
         return table
-    if set(labels) == (known := set(wanted)):
-        return table[wanted]
+    if set(labels) == (known := set(wanted)) and len(known) == len(wanted):
+        return table[list(map(dict(zip(labels, given, strict=True)).get, wanted))]
     misplaced = [a for a, b in zip(labels, wanted, strict=True) if a != b and a in known]
     # Default names such as x0, x1 say nothing about a table that counts from x1.
-    if misplaced and not all(re.fullmatch(r"[px]\d+", str(name)) for name in wanted):
+    if misplaced and not all(re.fullmatch(r"[px]\d+", name) for name in wanted):
         raise ValueError(
             f"The columns match their names only in part, and {misplaced[0]!r} is out of place. "
             f"Missing: {[name for name in wanted if name not in labels]}. "
@@ -97,12 +105,28 @@ def as_rows(values: Any, name: str, width: int, columns: Sequence[str] | None = 
     return rows
 
 
+def refuse_pairs(bounds: Any, name: str, length: int) -> None:
+    """Refuse two ``(low, high)`` pairs in SciPy's style, which also read as ``(lower, upper)``."""
+    is_pairs = isinstance(bounds, list) and all(isinstance(pair, tuple) for pair in bounds)
+    if is_pairs and length == 2 and all(len(pair) == 2 for pair in bounds):
+        ordered = [
+            None in pair or (isinstance(pair[0], Real) and isinstance(pair[1], Real) and lt(*pair))
+            for pair in bounds
+        ]
+        if all(ordered) and (None, None) not in bounds:
+            raise ValueError(
+                f"{name} is (lower, upper), but {bounds} could be a (low, high) for each entry. "
+                "Write it as ([both lower bounds], [both upper bounds])."
+            )
+
+
 def as_bounds(bounds: Any, name: str, length: int) -> tuple[np.ndarray, np.ndarray]:
     """``(lower, upper)`` as two arrays. `None`, whole or in part, means no bound."""
     if bounds is None:
         bounds = (None, None)
     if len(bounds) != 2:
         raise ValueError(f"{name} must be a pair (lower, upper), but has {len(bounds)} entries.")
+    refuse_pairs(bounds, name, length)
     sides = []
     for side, absent in zip(bounds, (-np.inf, np.inf), strict=True):
         entries = np.array(side, dtype=object)
@@ -129,6 +153,15 @@ def as_psd_matrix(values: Any, name: str, size: int | None = None) -> np.ndarray
     unitless = matrix / np.outer(scale, scale)
     if not np.allclose(unitless, unitless.T, atol=1e-6):
         raise ValueError(f"{name} must be symmetric.")
-    if matrix.size and np.linalg.eigvalsh(unitless)[0] < -1e-6:
-        raise ValueError(f"{name} must be positive semidefinite, but has a negative eigenvalue.")
-    return (matrix + matrix.T) / 2
+    matrix = (matrix + matrix.T) / 2
+    if not matrix.size or (values := np.linalg.eigvalsh(unitless))[0] >= -1e-6:
+        return matrix
+    # A singular matrix that was written out to a few decimals is slightly indefinite.
+    decimals = next((d for d in range(16) if np.allclose(matrix.round(d), matrix, 1e-14, 0)), 16)
+    own, axes = np.linalg.eigh(matrix)
+    if -own[0] > np.sqrt(len(matrix)) * 10.0**-decimals or -values[0] > 0.02 * values[-1]:
+        raise ValueError(
+            f"{name} must be positive semidefinite, but has the eigenvalue {own[0]:.3g}. "
+            "A covariance gets one from columns with different missing rows."
+        )
+    return matrix - axes * np.minimum(own, 0.0) @ axes.T

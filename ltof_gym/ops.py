@@ -39,6 +39,8 @@ def like(constant: Any, array: Array) -> Array:
     if is_tensor(array):
         if is_tensor(constant):
             return constant
+        if min(getattr(constant, "strides", ()), default=0) < 0:
+            constant = constant.copy()
         # Copied, because torch cannot share a read-only array.
         return sys.modules["torch"].tensor(constant, dtype=array.dtype, device=array.device)
     return np.asarray(constant)

@@ -10,6 +10,9 @@ from scipy import linalg, sparse
 from ltof_gym import ops
 from ltof_gym._specification import Specification
 
+#: A linear row may be off by this share of its terms. In large units no float meets it better.
+ROUNDING = 1e-13
+
 
 @dataclass(eq=False)
 class LinearConstraints(Specification):
@@ -45,6 +48,10 @@ class LinearConstraints(Specification):
     def certain(self) -> "LinearConstraints":
         """The rows that hold no parameter."""
         return LinearConstraints(self.matrix[~self.uncertain], self.offset[~self.uncertain])
+
+    def rounding(self, x: np.ndarray) -> np.ndarray:
+        """How much of each residual may be rounding error."""
+        return ROUNDING * np.abs(x) @ np.abs(self.matrix).T
 
     def dense_slope(self, width: int = 0) -> np.ndarray:
         """How the right sides follow the parameters; zeros of `width` columns if none does."""

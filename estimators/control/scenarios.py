@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators._glitches import usual_range
 from ltof_gym.systems import ControlSystem
 
 #: Steps that a scenario lasts beyond its first preview, where the data do not say.
@@ -50,6 +51,11 @@ class Scenarios(nn.Module):
         futures = layout.futures(X, y if system.n_signals else None, n_previews=1)
         kept = np.unique(np.linspace(0, len(X) - 1, MAX_ROWS).round().astype(int))
         x, previews, memory = layout.split(X[kept])
+        if system.n_signals:
+            steps = futures[kept].reshape(-1, system.n_signals)
+            limits = usual_range(steps, "the signals", system.signal_names)
+            if np.isfinite(limits).any():
+                futures, previews = futures.clip(*limits), previews.clip(*limits)
         errors = previews - futures[kept, :horizon]
         length = futures.shape[1]
         if length < horizon + least_steps:

@@ -30,7 +30,7 @@ class Decider(nn.Module):
     ) -> None:
         super().__init__()
         self.model, self.layer = model, layer
-        self.whole = None if layer.problem is problem else problem
+        self.whole = None if layer.problem.n_variables == problem.n_variables else problem
         self.refinement = model.refinement if isinstance(model, Refined) else None
         needs_estimate = layer.reads_estimate or self.whole or self.refinement
         self.predictor = predictor if needs_estimate else None

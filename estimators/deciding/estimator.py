@@ -13,8 +13,15 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
+from estimators._glitches import without_glitches
 from estimators._training import seeded
-from estimators._validation import all_or_nothing, fitting_rows, input_names, prediction_rows
+from estimators._validation import (
+    all_or_nothing,
+    fitting_rows,
+    input_names,
+    prediction_rows,
+    refuse_standardized,
+)
 from estimators.feasibility.base import Outcome
 from ltof_gym._arrays import as_row, as_rows, in_column_order
 from ltof_gym.metrics import relative_regret
@@ -164,7 +171,10 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         self.parameter_names_ = given if given and set(given) != set(names) else list(names)
         params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
         check_consistent_length(rows, params)
-        return rows, params
+        if y is None:
+            refuse_standardized(rows, "the problem's parameters")
+        rows = without_glitches(rows, "X", vars(self).get("feature_names_in_"))
+        return rows, rows if y is None else without_glitches(params, "y", self.parameter_names_)
 
     def _decide_all(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         problem = self.problem_
@@ -206,7 +216,7 @@ def only(x: np.ndarray, outcome: np.ndarray | Outcome) -> np.ndarray:
 def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
     """`y` as checked rows. A table's columns are put in the order of `names`."""
     _require_whole_match(_column_names(y), names)
-    return as_rows(np.asarray(in_column_order(y, names)), "y", problem.n_parameters)
+    return as_rows(np.asanyarray(in_column_order(y, names)), "y", problem.n_parameters)
 
 
 def _require_whole_match(given: list[str], names: list[str]) -> None:
@@ -221,5 +231,5 @@ def _require_whole_match(given: list[str], names: list[str]) -> None:
 
 
 def _column_names(table: Any) -> list[str]:
-    names = list(getattr(table, "columns", ()))
-    return names if all(isinstance(name, str) for name in names) else []
+    labels = list(getattr(table, "columns", ()))
+    return [] if labels == list(range(len(labels))) else [str(label) for label in labels]

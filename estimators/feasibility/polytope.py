@@ -10,6 +10,7 @@ from estimators.fitting.task import Task
 from ltof_gym import ops
 from ltof_gym.solvers.active_set import MAX_FACES, Faces
 from ltof_gym.solvers.few_rows import FewRows
+from ltof_gym.structure import ROUNDING
 
 #: Multiplications for one row's projection: about a third of a millisecond.
 MAX_TRAINING_WORK = 2e6
@@ -34,7 +35,11 @@ class PolytopeLayer(CompletionLayer):
         Whether the polytope is all that applies.
     is_cheap : bool
         Whether training can afford to project. If not, the faces are penalized instead.
+    is_large : bool
+        Whether rounding error in a row comes near the problem's tolerance.
     """
+
+    is_large = False
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -52,6 +57,8 @@ class PolytopeLayer(CompletionLayer):
         self.sides = np.vstack([sign * part.matrix for part, sign in rows]).T
         self.limits = np.concatenate([sign * part.offset for part, sign in rows])
         self.limit_slope = np.vstack([sign * part.dense_slope(width) for part, sign in rows]).T
+        terms = np.abs(units.optima) @ np.abs(self.sides)
+        self.is_large = bool(ROUNDING * terms.max(initial=0.0) > problem.tolerance / 10)
         count = len(region.matrix)
         self.is_whole = bool(task.n_restorable == count and not problem.integrality.any())
 
@@ -83,6 +90,8 @@ class PolytopeLayer(CompletionLayer):
         excess = x @ ops.like(self.sides, x) - ops.like(self.limits, x)
         if len(self.limit_slope):
             excess = excess - params @ ops.like(self.limit_slope, x)
+        if self.is_large:
+            excess = excess - ops.abs(x) @ ops.like(ROUNDING / 2 * np.abs(self.sides), x)
         return (excess <= self.problem.tolerance).all(1)
 
     def infeasible(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:

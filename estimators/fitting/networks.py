@@ -13,6 +13,8 @@ from estimators.networks import MLP, Standardize
 #: Beyond this many features, decorrelating them costs more than the network.
 MAX_WHITENED = 512
 CHUNK_ROWS = 8_192
+#: A column is heavy-tailed if its deviation is this many times its interquartile range.
+HEAVY = 3.0
 
 
 class Whiten(nn.Module):
@@ -35,10 +37,44 @@ class Whiten(nn.Module):
         return self.standardize(x) @ self.rotation
 
 
+class Tails(nn.Module):
+    """Appends a logarithmic copy of each heavy-tailed column.
+
+    Standardized, such a column is nearly constant in most rows.
+    """
+
+    columns: Tensor
+
+    def __init__(self, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("columns", torch.tensor(columns))
+        self.standardize = Standardize(centre, scale)
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Tails | None":
+        """The module for `rows`, if any column needs it."""
+        low, middle, high = np.quantile(rows[:: len(rows) // CHUNK_ROWS + 1], [0.25, 0.5, 0.75], 0)
+        heavy = np.flatnonzero((rows.std(0) > HEAVY * (high - low)) & (high > low))
+        # A column that crowds against its least value, as sizes do, is measured from there.
+        least = rows.min(0)
+        crowded = 3 * (low - least) < high - low
+        centre = np.where(crowded, least, middle)
+        scale = np.where(crowded & (low > least), (low - least) / 10, high - low)
+        return cls(heavy, centre[heavy], scale[heavy]) if len(heavy) else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        scaled = self.standardize(x[:, self.columns])
+        return torch.cat([x, scaled.sign() * scaled.abs().log1p()], 1)
+
+
 def input_scaling(rows: np.ndarray, network: Any = None) -> nn.Module:
     """The scaling of features. A user's own module may rely on each column's meaning."""
-    built_in = network is None or isinstance(network, Sequence)
-    return Whiten(rows) if built_in and rows.shape[1] <= MAX_WHITENED else Standardize.of(rows)
+    if not (network is None or isinstance(network, Sequence)):
+        return Standardize.of(rows)
+    tails = Tails.of(rows)
+    rows = rows if tails is None else outputs_of(tails, rows).numpy()
+    scaling = Whiten(rows) if rows.shape[1] <= MAX_WHITENED else Standardize.of(rows)
+    return scaling if tails is None else nn.Sequential(tails, scaling)
 
 
 class ScaledNetwork(nn.Module):

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 
 from estimators._learner import Learner, Schedule
 from estimators._training import History, train
-from estimators.fitting.networks import ScaledNetwork, build_network, input_scaling
+from estimators.fitting.networks import ScaledNetwork, build_network, input_scaling, outputs_of
 from estimators.fitting.units import Units, measure_units
 from estimators.networks import Standardize
 from ltof_gym import ops
@@ -63,7 +64,7 @@ class Task:
     @cached_property
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
         """The training rows and the validation rows; with very few rows they are the same."""
-        if not 0 < self.validation_fraction < 1:
+        if not (isinstance(self.validation_fraction, Real) and 0 < self.validation_fraction < 1):
             raise ValueError(
                 f"validation_fraction must be between 0 and 1, not {self.validation_fraction}."
             )
@@ -122,11 +123,11 @@ class Task:
         if name not in self.networks:
             outputs = outputs or Standardize(self.units.centre, self.units.scale)
             custom = inputs is None and self.network_recipe is not None
-            width = self.X.shape[1] if inputs is None else len(inputs.centre)
+            scaling = inputs or copy.deepcopy(self.feature_scaling)
+            width = len(inputs.centre) if inputs else outputs_of(scaling, self.X[:1]).shape[1]
             body = build_network(
                 self.network_recipe if custom else hidden, width, len(outputs.scale)
             )
-            scaling = inputs or copy.deepcopy(self.feature_scaling)
             self.networks[name] = ScaledNetwork(scaling, body, outputs)
         return self.networks[name]
 

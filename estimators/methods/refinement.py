@@ -67,6 +67,9 @@ class Refinement(nn.Module):
 
     def forward(self, x: Tensor, params: Tensor) -> Tensor:
         best = self.descend(x, params, self.steps)
+        if self.steps and self.layer.problem.quadratic_cost is None:
+            # Sizes that suit most rows can overshoot where the cost is far steeper.
+            best = self.cheapest([x, best], params)
         if not len(self.jumps):
             return best
         first, rest = self.steps[:SCREENING_STEPS], self.steps[SCREENING_STEPS:]

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from ltof_gym.mpc.program import LinearProgram
-from ltof_gym.solvers.sparse import Instance
+from ltof_gym.solvers.sparse import Instance, cost_unit
 
 GAP = 1e-6
 
@@ -12,7 +12,7 @@ GAP = 1e-6
 def instance(program: LinearProgram, p: np.ndarray, margin: np.ndarray | None) -> Instance:
     """The program at `p`, with its limits widened by `margin`."""
     n, gradient, drive = program.n_controls, program.gradient @ p, program.drive @ p
-    scale = program.hessian.diagonal().max() or np.abs(gradient).max() or 1.0
+    scale = program.hessian.diagonal().max() or cost_unit(gradient)
     widening = 0.0 if margin is None else margin
     lower, upper = program.lower @ p - widening, program.upper @ p + widening
     free = np.full(program.size - n, np.inf)

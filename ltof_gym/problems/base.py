@@ -67,7 +67,8 @@ class Problem(Specification, ABC):
     Attributes
     ----------
     tolerance : float
-        The largest violation that counts as feasible.
+        The largest violation that counts as feasible. A linear row may also be off by 1e-13 of
+        its terms, which matters only in units of millions and more.
     n_starts : int
         The number of starting points that IPOPT tries on each row.
     parameter_bounds : (lower, upper) or None
@@ -164,13 +165,18 @@ class Problem(Specification, ABC):
     def cost_and_violations(self, x: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, ...]:
         """The cost, and how far each inequality, equality and variable's domain is missed."""
         cost, inequalities, equalities = self.evaluate(x, params)
-        domain = np.maximum(np.maximum(self.lower - x, x - self.upper), 0.0)
+        domain = np.maximum(self.lower - x, x - self.upper)
         if self.integrality.any():
-            domain = np.maximum(domain, np.abs(x - np.round(x)) * self.integrality)
-        violations = np.hstack([np.maximum(inequalities, 0.0), np.abs(equalities), domain])
-        # A constraint that is undefined at x is not met.
-        violations[np.isnan(violations)] = np.inf
-        return cost, violations
+            domain = np.maximum(domain, np.abs(x - np.rint(x)) * self.integrality)
+        violations = np.concatenate([inequalities, np.abs(equalities), domain], 1)
+        if not violations.max(initial=0.0) <= self.tolerance:
+            start = inequalities.shape[1]
+            for first, rows in ((0, self.linear_inequalities), (start, self.linear_equalities)):
+                own = violations[:, first : first + len(rows)]
+                own[(own > self.tolerance) & (own < rows.rounding(x))] = 0.0
+            # A constraint that is undefined at x is not met.
+            violations[np.isnan(violations)] = np.inf
+        return cost, np.maximum(violations, 0.0, out=violations)
 
     def violation(self, x: Any, params: Any) -> np.ndarray:
         """The worst violation in each row, bounds and integrality included; 0 if feasible."""

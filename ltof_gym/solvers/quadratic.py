@@ -12,7 +12,7 @@ from scipy import sparse
 from ltof_gym.solvers import daqp
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.solution import RowSolver, Status
-from ltof_gym.solvers.sparse import Highs, Instance, solve_by_scip
+from ltof_gym.solvers.sparse import Highs, Instance, cost_unit, solve
 from ltof_gym.structure import QuadraticCost
 
 FEASIBILITY, GAP = 1e-9, 1e-7
@@ -33,7 +33,7 @@ def quadratic_solver(region: Polyhedron, cost: QuadraticCost) -> RowSolver:
 
 
 class DenseSolver:
-    """DAQP. HiGHS gives the verdict on a row that it can't solve."""
+    """DAQP. Clarabel gives the verdict on a row that it can't solve."""
 
     def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
         assert cost.hessian is not None
@@ -48,7 +48,8 @@ class DenseSolver:
         self.ready = self.model.setup(*self.data, *self.sides, self.sense.copy())[0] >= 0
         # From a cold start, each bound that ends up active costs an iteration.
         bounded = np.count_nonzero(np.isfinite(region.lower) | np.isfinite(region.upper))
-        self.warm = bounded >= WARM_BOUNDS and np.linalg.eigvalsh(self.data[0])[0] > 1e-8
+        self.definite = np.linalg.eigvalsh(self.data[0])[0] > 1e-8
+        self.warm = self.definite and bounded >= WARM_BOUNDS
 
     def bounds(self, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         lower, upper = self.region.row_bounds(params)
@@ -71,6 +72,16 @@ class DenseSolver:
         exact[free] = np.linalg.solve(system, target)[: np.count_nonzero(free)]
         return exact
 
+    def is_stationary(self, x: np.ndarray, cost: np.ndarray, duals: np.ndarray) -> bool:
+        """Whether each variable's slopes cancel, whatever its unit.
+
+        On a Hessian that looks singular DAQP takes damped steps, and may stop well short.
+        """
+        (hessian, _, matrix), (bounds, rows) = self.data, np.split(duals, [len(x)])
+        residual = hessian @ x + cost + bounds + rows @ matrix
+        size = abs(hessian) @ abs(x) + abs(cost) + abs(bounds) + abs(rows) @ abs(matrix)
+        return bool((abs(residual) <= 1e-7 * size + 1e-13 * size.max()).all())
+
     @cached_property
     def fallback(self) -> "SparseSolver":
         return SparseSolver(self.region, self.cost)
@@ -83,7 +94,7 @@ class DenseSolver:
             (upper, lower), sense = self.sides, None if self.warm else self.sense.copy()
             if self.model.update(f=cost, bupper=upper, blower=lower, sense=sense) >= 0:
                 x, _, flag, info = self.model.solve()
-                if flag == 1:
+                if flag == 1 and (self.definite or self.is_stationary(x, cost, info["lam"])):
                     x = self.on_active_set(x, cost, info["lam"]) if self.warm else x
                     return x.clip(self.region.lower, self.region.upper), "optimal"
             self.model.update(sense=self.sense.copy())
@@ -91,7 +102,7 @@ class DenseSolver:
 
 
 class SparseSolver:
-    """HiGHS; SCIP for a quadratic cost with integers."""
+    """HiGHS for a linear cost; otherwise Clarabel, or SCIP if there are integers."""
 
     def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
         self.region, self.cost, n = region, cost, len(region.lower)
@@ -106,14 +117,14 @@ class SparseSolver:
             region.integrality,
             GAP,
         )
-        self.highs = None if self.scale and region.integrality.any() else Highs(self.instance)
+        self.highs = None if self.scale else Highs(self.instance)
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
         region, linear = self.region, self.cost.offset + self.cost.slope @ params
-        gradient = linear / (self.scale or np.abs(linear).max() or 1.0)
+        gradient = linear / (self.scale or cost_unit(linear))
         if self.highs is None:
             sides = region.row_bounds(params)
-            x, status = solve_by_scip(self.instance._replace(gradient=gradient, sides=sides))
+            x, status = solve(self.instance._replace(gradient=gradient, sides=sides))
         else:
             x, status = self.highs.solve(
                 gradient, region.row_bounds(params) if region.varies else None

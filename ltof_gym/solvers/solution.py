@@ -66,9 +66,11 @@ class Solution:
         """Return self, or raise an error that names the unsolved rows."""
         unsolved = np.flatnonzero(~self.solved)
         if len(unsolved):
+            status = self.status[unsolved[0]]
+            hint = " Numbers of very different sizes, such as a big-M, are a common cause."
             raise ValueError(
                 f"{purpose} needs every row solved, but {len(unsolved)} of {len(self.status)} "
                 f"were not. The first is row {unsolved[0]}, with status "
-                f"'{self.status[unsolved[0]]}'."
+                f"'{status}'.{hint if status == 'failed' else ''}"
             )
         return self

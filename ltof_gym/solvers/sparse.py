@@ -10,6 +10,13 @@ from ltof_gym.solvers.solution import Status
 #: The best point found, if there is one, and the status.
 Answer: TypeAlias = tuple[np.ndarray | None, Status]
 
+#: It aims high, and "almost solved" then means its usual accuracy.
+CLARABEL_TOLERANCES = {
+    f"{stage}tol_{name}": value
+    for stage, value in (("", 1e-11), ("reduced_", 1e-8))
+    for name in ("feas", "gap_abs", "gap_rel")
+}
+
 
 class Instance(NamedTuple):
     """Minimize ``x' hessian x / 2 + gradient' x``, with `box` on ``x`` and `sides` on the rows.
@@ -27,6 +34,17 @@ class Instance(NamedTuple):
     gap: float
 
 
+def cost_unit(costs: np.ndarray, most: float = 1e7) -> np.ndarray:
+    """What to divide each row of linear costs by, for a solver with absolute tolerances.
+
+    That is the largest cost, unless ordinary prices would then vanish beside a large penalty.
+    The largest becomes at most `most`.
+    """
+    sizes = np.abs(costs)
+    largest, least = sizes.max(-1), sizes.min(-1, where=sizes > 0, initial=np.inf)
+    return np.minimum(np.maximum(100 * least, largest / most), largest + (largest == 0))
+
+
 def solve(problem: Instance, seconds: float = np.inf) -> Answer:
     """The answer of the solver that suits the structure."""
     if not problem.hessian.count_nonzero():
@@ -34,14 +52,24 @@ def solve(problem: Instance, seconds: float = np.inf) -> Answer:
     return (solve_by_scip if problem.integrality.any() else solve_by_clarabel)(problem, seconds)
 
 
+def survives_rounding(problem: Instance, x: np.ndarray, sides: Any = None) -> bool:
+    """Whether the rows still hold once the integers in `x` are exactly whole."""
+    change = (np.rint(x) - x) * problem.integrality
+    if not change.any():
+        return True
+    (lower, upper), rows = sides or problem.sides, problem.matrix @ (x + change)
+    allowed = 1e-6 + 1e-9 * (abs(problem.matrix) @ np.abs(x + change))
+    return bool((np.maximum(lower - rows, rows - upper) <= allowed).all())
+
+
 class Highs:
-    """An LP, MILP or QP that is built once, and solved for many gradients and sides."""
+    """An LP or MILP that is built once, and solved for many gradients and sides."""
 
     def __init__(self, problem: Instance) -> None:
         import highspy
 
         model = self.model = highspy.Highs()
-        n, rows = len(problem.gradient), problem.matrix
+        self.problem, n, rows = problem, len(problem.gradient), problem.matrix
         # Presolve costs more than it saves on a small LP.
         presolves = problem.integrality.any() or rows.nnz >= 20_000
         for option, value in {
@@ -51,7 +79,6 @@ class Highs:
             "mip_abs_gap": problem.gap / 100,
             # This heuristic alone takes longer than solving a small MILP.
             "mip_heuristic_run_feasibility_jump": False,
-            "mip_feasibility_tolerance": 1e-8,
             "primal_feasibility_tolerance": 1e-8,
         }.items():
             model.setOptionValue(option, value)
@@ -66,10 +93,6 @@ class Highs:
         self.is_built = self.refused not in built
         if problem.integrality.any():
             model.changeColsIntegrality(n, self.columns, problem.integrality.astype(np.uint8))
-        if problem.hessian.count_nonzero():
-            half = sparse.tril(problem.hessian, format="csc")
-            form = highspy.HessianFormat.kTriangular
-            model.passHessian(n, half.nnz, form, half.indptr, half.indices, half.data)
 
     def solve(
         self,
@@ -84,6 +107,16 @@ class Highs:
         if not accepted:
             return None, "failed"
         model.setOptionValue("time_limit", float(seconds))
+        # An integer within the tolerance of 0 can still open a big-M row, which a rerun may mend.
+        for tolerance in (1e-8, 1e-10):
+            model.setOptionValue("mip_feasibility_tolerance", tolerance)
+            x, status = self._answer(gradient)
+            if x is None or survives_rounding(self.problem, x, sides):
+                return x, status
+        return None, "failed"
+
+    def _answer(self, gradient: np.ndarray) -> Answer:
+        model = self.model
         verdict = self._run(gradient)
         if verdict == "kUnboundedOrInfeasible":
             verdict = "kUnbounded" if self._run(0 * gradient) == "kOptimal" else "kInfeasible"
@@ -143,7 +176,10 @@ def solve_by_scip(problem: Instance, seconds: float = np.inf) -> Answer:
     }
     status = statuses.get(model.getStatus(), "failed")
     found = status in ("optimal", "time_limit") and model.getNSols()
-    return np.array([model.getVal(entry) for entry in x]) if found else None, status
+    if not found:
+        return None, status
+    values = np.array([model.getVal(entry) for entry in x])
+    return (values, status) if survives_rounding(problem, values) else (None, "failed")
 
 
 def solve_by_clarabel(problem: Instance, seconds: float = np.inf) -> Answer:
@@ -159,10 +195,13 @@ def solve_by_clarabel(problem: Instance, seconds: float = np.inf) -> Answer:
     cones = [clarabel.ZeroConeT(equal.sum()), clarabel.NonnegativeConeT(len(limits) - equal.sum())]
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.time_limit = False, seconds
+    for name, value in CLARABEL_TOLERANCES.items():
+        setattr(settings, name, value)
     cost = sparse.triu(problem.hessian, format="csc"), problem.gradient
     result = clarabel.DefaultSolver(*cost, matrix, limits, cones, settings).solve()
     statuses: dict[str, Status] = {
         "Solved": "optimal",
+        "AlmostSolved": "optimal",
         "MaxTime": "time_limit",
         "PrimalInfeasible": "infeasible",
         "AlmostPrimalInfeasible": "infeasible",

@@ -78,4 +78,7 @@ class SearchLayer(RoundedLayer):
         excess = problem.linear_inequalities.residual(x, params)
         misses = np.abs(problem.linear_equalities.residual(x, params))
         violations = np.concatenate([excess, misses], 1)[:, self.applies[: -x.shape[1]]]
-        return (violations > problem.tolerance).any(1) | np.isnan(x[:, 0])
+        doubtful = (violations > problem.tolerance).any(1) | np.isnan(x[:, 0])
+        if doubtful.any():
+            doubtful[doubtful] = self.infeasible(x[doubtful], params[doubtful])
+        return doubtful

@@ -97,7 +97,9 @@ class Program:
             stretches = np.broadcast_to(self.stretches, (len(params), *self.stretches.shape))
             matrices = np.concatenate([matrix, stretches], 2)
         costs = np.empty((len(linear), columns))
-        costs[:, :n], costs[:, n:] = linear + self.first_slopes @ matrix, self.steps
+        costs[:, :n], costs[:, n:] = linear, self.steps
+        prices = costs.copy() if self.pieces else None
+        costs[:, :n] += self.first_slopes @ matrix
         shape = (len(sides), columns + len(self.rows))
         lower, upper = np.full(shape, -np.inf), np.empty(shape)
         lower[:, :n], lower[:, n:columns] = self.lower, 0.0
@@ -109,4 +111,4 @@ class Program:
             upper[:, n : n + widths.shape[1]] = widths
             upper[:, columns + row : columns + row + len(part.rows)] = points[..., 0]
             n, row = n + widths.shape[1], row + len(part.rows)
-        return Case(costs, lower, upper, matrices)
+        return Case(costs, lower, upper, matrices, prices)

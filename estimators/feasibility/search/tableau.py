@@ -6,9 +6,12 @@ import numpy as np
 
 from estimators.feasibility.search.branching import FAILED, PROVEN, search_rows
 from estimators.feasibility.search.dual_simplex import Basis
+from ltof_gym.solvers.sparse import cost_unit
 
 #: 80 MB. Past this, copying the tableau for each row costs as much as a sparse solver would.
 MAX_ENTRIES = 10_000_000
+#: Beside larger costs, rounding in the tableau would exceed its tolerances.
+MAX_COST = 1e4
 
 
 class Case(NamedTuple):
@@ -18,6 +21,8 @@ class Case(NamedTuple):
     lower: np.ndarray
     upper: np.ndarray
     matrices: np.ndarray | None = None
+    #: The costs as the model gave them, where `costs` has had penalties added to them.
+    prices: np.ndarray | None = None
 
 
 class Found(NamedTuple):
@@ -79,7 +84,8 @@ class Tableau:
             np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n), self.far
         )
         costs = case.costs * self.sizes
-        costs = costs / (np.abs(costs).max(1, keepdims=True) + 1e-300) + self.nudge
+        prices = costs if case.prices is None else np.hstack([case.prices * self.sizes, costs])
+        costs = costs / cost_unit(prices, MAX_COST)[:, None] + self.nudge
         own = None if case.matrices is None else self._scaled(case.matrices)
         arguments = (
             *((self.matrix[None], self.tableau[None]) if own is None else (own, own)),

@@ -14,10 +14,13 @@ import cvxpy as cp
 import numpy as np
 
 from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.magnitudes import Magnitudes, nearest_power
 from ltof_gym.problems.cvxpy_model.model import Model
-from ltof_gym.problems.cvxpy_model.operations import OPERATIONS
-from ltof_gym.problems.cvxpy_model.tape import Form, Node, reads, scaled, selection, without
+from ltof_gym.problems.cvxpy_model.operations import OPERATIONS, degree
+from ltof_gym.problems.cvxpy_model.tape import Form, Node, reads, scaled, without
 from ltof_gym.solvers.solution import Status
+from ltof_gym.solvers.sparse import CLARABEL_TOLERANCES, cost_unit
+from ltof_gym.structure import row_lengths
 
 STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",
@@ -28,12 +31,13 @@ STATUSES: dict[str, Status] = {
     cp.UNBOUNDED: "unbounded",
     cp.UNBOUNDED_INACCURATE: "unbounded",
 }
-TIGHT = {"tol_feas": 1e-10, "tol_gap_abs": 1e-10, "tol_gap_rel": 1e-10}
+#: Units of ``x`` are powers of this, so that few programs serve all rows.
+STEP = 32.0
 #: Tried in turn until one gives a feasible answer or a verdict.
 SOLVERS: dict[str, list[tuple[str, dict[str, Any]]]] = {
     "linear": [(cp.HIGHS, {"mip_rel_gap": 1e-7, "mip_feasibility_tolerance": 1e-8})],
     "integer": [(cp.SCIP, {"scip_params": {"numerics/feastol": 1e-7}})],
-    "conic": [(cp.CLARABEL, TIGHT), (cp.CLARABEL, {}), (cp.SCS, {"eps": 1e-9})],
+    "conic": [(cp.CLARABEL, CLARABEL_TOLERANCES), (cp.CLARABEL, {}), (cp.SCS, {"eps": 1e-9})],
 }
 
 
@@ -41,9 +45,49 @@ class ConicSolver:
     """Maps one row of parameters to the optimal ``x`` and a status."""
 
     def __init__(self, model: Model, tolerance: float) -> None:
+        self.model, self.tolerance = model, tolerance
+        self.programs: dict[float, _Program] = {}
+        self.linear = [model.linear_part(rows) for rows in (model.equalities, model.inequalities)]
+
+    def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
+        unit = self._likely_unit(params)
+        x, status = self._program(unit)(params)
+        if status != "optimal" and unit != 1:
+            x, status = self._program(unit := 1.0)(params)
+        if status == "optimal":
+            size = np.abs(x[~self.model.integrality]).max(initial=0.0)
+            # Far below the unit, the answer may be a true zero.
+            found = float(nearest_power(size if size > 1e-8 * unit else 1.0, STEP))
+            if not 1 / STEP <= found / unit <= STEP:
+                better = self._program(found)(params)
+                return better if better[1] == "optimal" else (x, status)
+        return x, status
+
+    def _likely_unit(self, params: np.ndarray) -> float:
+        """The size of ``x`` that the linear rows and the bounds suggest."""
+        sizes = [self.model.lower, self.model.upper]
+        sizes += [
+            rows.right_side(params[None])[0] / row_lengths(rows.matrix) for rows in self.linear
+        ]
+        known = np.abs(np.concatenate(sizes))
+        known = known[(known > 0) & (known < np.inf)]
+        return float(nearest_power(np.median(known) if len(known) else 1.0, STEP))
+
+    def _program(self, unit: float) -> "_Program":
+        if unit not in self.programs:
+            self.programs[unit] = _Program(self.model, self.tolerance, unit)
+        return self.programs[unit]
+
+
+class _Program:
+    """The model in cvxpy, scaled for decisions of about `unit`."""
+
+    def __init__(self, model: Model, tolerance: float, unit: float) -> None:
         self.model, self.tolerance, tape = model, tolerance, model.tape
         self.varies = tape.depending_on(tape.variables)
         self.unknown = np.flatnonzero(self.varies)
+        self.magnitudes = Magnitudes(model, unit)
+        self.sizes = self.magnitudes.columns[self.unknown]
         self.z, self.margin = cp.Variable(len(self.unknown)), cp.Parameter()
         self.inputs: list[tuple[Any, Form, bool]] = []
         self.constraints = self._domain()
@@ -51,9 +95,12 @@ class ConicSolver:
         for node in tape.nodes:
             self._bound(node)
         if model.inequalities.shape[0]:
-            self.constraints.append(self._affine(model.inequalities) + self.margin <= 0)
+            sizes = self.magnitudes.of(model.inequalities)
+            excess = self._affine(model.inequalities, sizes) + self.margin / sizes
+            self.constraints.append(excess <= 0)
         if model.equalities.shape[0]:
-            self.constraints.append(self._affine(model.equalities) == 0)
+            sizes = self.magnitudes.of(model.equalities)
+            self.constraints.append(self._affine(model.equalities, sizes) == 0)
         self.problem = cp.Problem(cp.Minimize(cost), self.constraints)
         self.known = Formula(tape, tape.stack([form for _, form, _ in self.inputs]))
         rows = [model.inequalities, model.equalities, -model.equalities]
@@ -67,9 +114,9 @@ class ConicSolver:
             np.flatnonzero(mask)
             for mask in (model.lower > -np.inf, model.upper < np.inf, model.integrality)
         )
-        constraints = [self.z[low] >= model.lower[low]] if len(low) else []
+        constraints = [self.z[low] >= model.lower[low] / self.sizes[low]] if len(low) else []
         if len(high):
-            constraints.append(self.z[high] <= model.upper[high])
+            constraints.append(self.z[high] <= model.upper[high] / self.sizes[high])
         if len(whole):
             constraints.append(self.z[whole] == cp.Variable(len(whole), integer=True))
         return constraints
@@ -89,8 +136,9 @@ class ConicSolver:
             own, results = weights[node.columns], (alone & (weights != 0))[node.columns]
             if node.operation == "square" and results.any():
                 root = scaled(node.arguments_of(results)[0], np.sqrt(own[results]))
-                squares.append(cp.sum_squares(self._plain(root)))
-                self.curvature = max(self.curvature, own[results].max())
+                size = self.magnitudes.of(root).max()
+                squares.append((size**2, cp.sum_squares(self._plain(root, size))))
+                self.curvature = max(self.curvature, size**2)
             elif node.operation == "product":
                 for mask, factor, other in self._factors(node, results):
                     factors.append(scaled(factor, own[mask]))
@@ -101,9 +149,10 @@ class ConicSolver:
         factors.append(tape.constant(1.0))
         multiplied.append(Form((weights * ~self.inlined)[None]))
         self.factors = Formula(tape, tape.stack(factors))
-        self.multiplied = tape.stack(multiplied)[:, self.unknown]
+        self.multiplied = tape.stack(multiplied)[:, self.unknown] * self.sizes
         self.linear, self.scale = cp.Parameter(len(self.unknown)), cp.Parameter(nonneg=True)
-        return self.linear @ self.z + self.scale * sum(squares)
+        curved = sum(weight / self.curvature * square for weight, square in squares)
+        return self.linear @ self.z + self.scale * curved
 
     def _factors(self, node: Node, results: np.ndarray) -> Iterator[tuple[np.ndarray, Form, Form]]:
         """Masks of a product's `results`, each with its factor free of ``x`` and the other one."""
@@ -120,12 +169,15 @@ class ConicSolver:
         self.inputs.append((cp.Parameter(form.shape[0]), form, False))
         return self.inputs[-1][0]
 
-    def _affine(self, form: Form) -> Any:
-        return form[:, self.unknown] @ self.z + self._known(without(form, self.varies))
+    def _affine(self, form: Form, sizes: Any) -> Any:
+        """`form` with its rows divided by `sizes`."""
+        form = scaled(form, 1 / np.broadcast_to(sizes, form.shape[0]))
+        varying = Form(form[:, self.unknown] * self.sizes)
+        return varying @ self.z + self._known(without(form, self.varies))
 
-    def _plain(self, form: Form) -> Any:
-        """`form` without a parameter in it, so that one may multiply it under DPP."""
-        expression = self._affine(form)
+    def _plain(self, form: Form, sizes: Any) -> Any:
+        """`_affine` without a parameter in it, so that one may multiply it under DPP."""
+        expression = self._affine(form, sizes)
         if not expression.parameters():
             return expression
         copy = cp.Variable(form.shape[0])
@@ -133,33 +185,45 @@ class ConicSolver:
         return copy
 
     def _results(self, node: Node, mask: np.ndarray) -> Any:
-        return self._affine(selection(node.start + np.flatnonzero(mask), self.model.tape.width))
+        """The variables that stand for these results, each in its own size."""
+        return self.z[np.searchsorted(self.unknown, node.start + np.flatnonzero(mask))]
 
     def _bound(self, node: Node) -> None:
         """Tie the variables of a node's results to its arguments."""
         results = (self.varies & ~self.inlined)[node.columns]
         if not results.any():
             return
+        sizes = self.magnitudes.of_arguments(node)
         if node.operation == "product":
             for mask, factor, other in self._factors(node, results):
-                product = cp.multiply(self._known(factor), self._plain(other))
+                product = cp.multiply(self._known(factor), self._plain(other, sizes[mask]))
                 self.constraints.append(self._results(node, mask) == product)
         elif node.operation == "quad_form":
             for mask in np.eye(node.size, dtype=bool)[results]:
-                self._bound_quadratic_form(self._results(node, mask), *node.arguments_of(mask))
+                vector, matrix = node.arguments_of(mask)
+                root = cp.Parameter((vector.shape[0],) * 2)
+                self.inputs.append((root, matrix, True))
+                square = cp.sum_squares(root @ self._plain(vector, sizes[mask]))
+                self.constraints.append(square <= self._results(node, mask))
         else:
-            operation = OPERATIONS[node.operation]
-            assert operation.atom is not None, "a DCP model holds convex atoms only"
-            arguments = [self._affine(form) for form in node.arguments_of(results)]
-            if operation.reduces:
-                arguments = [a.reshape((int(results.sum()), -1), order="C") for a in arguments]
-            gap = operation.atom(cp, *arguments, *node.settings) - self._results(node, results)
-            self.constraints.append(operation.curvature * gap <= 0)
+            value = self._atom(node, results, sizes[results])
+            curvature = OPERATIONS[node.operation].curvature
+            self.constraints.append(curvature * (value - self._results(node, results)) <= 0)
 
-    def _bound_quadratic_form(self, result: Any, vector: Form, matrix: Form) -> None:
-        root = cp.Parameter((vector.shape[0],) * 2)
-        self.inputs.append((root, matrix, True))
-        self.constraints.append(cp.sum_squares(root @ self._plain(vector)) <= result)
+    def _atom(self, node: Node, results: np.ndarray, sizes: np.ndarray) -> Any:
+        """cvxpy's atom for these results, over arguments in `sizes` where it scales."""
+        operation, count = OPERATIONS[node.operation], len(sizes)
+        assert operation.atom is not None, "a DCP model holds convex atoms only"
+        if node.operation != "log" and degree(node.operation, node.settings) is None:
+            sizes = np.ones(count)
+        arguments = [
+            self._affine(form, np.repeat(sizes, form.shape[0] // count))
+            for form in node.arguments_of(results)
+        ]
+        if operation.reduces:
+            arguments = [a.reshape((count, -1), order="C") for a in arguments]
+        value = operation.atom(cp, *arguments, *node.settings)
+        return value + np.log(sizes) if node.operation == "log" else value
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
         model = self.model
@@ -171,9 +235,9 @@ class ConicSolver:
         if not (np.isfinite(values).all() and np.isfinite(factors).all()):
             return nothing, "failed"
         linear = factors @ self.multiplied
-        scale = 1 / (max(np.abs(linear).max(), self.curvature) or 1.0)
+        scale = 1 / max(cost_unit(linear) if linear.any() else 0.0, self.curvature, 1e-300)
         self.linear.save_value(scale * linear)
-        self.scale.save_value(np.array(scale))
+        self.scale.save_value(np.array(scale * self.curvature))
         for parameter, _, is_root in self.inputs:
             own, values = values[: parameter.size], values[parameter.size :]
             parameter.save_value(_root(own.reshape(parameter.shape)) if is_root else own)
@@ -199,10 +263,21 @@ class ConicSolver:
             status = STATUSES.get(self.problem.status, "failed")
         if status != "optimal":
             return np.full(len(model.lower), np.nan), status, np.inf
-        x = np.clip(self.z.value[: len(model.lower)], model.lower, model.upper)
+        x = np.clip((self.sizes * self.z.value)[: len(model.lower)], model.lower, model.upper)
         x = np.where(model.integrality, np.round(x), x) + 0.0
         violation = self.residuals(x[None], params[None]).max(initial=0.0)
+        if self.tolerance < violation < np.inf:
+            x = self._onto_equalities(x, params)
+            violation = self.residuals(x[None], params[None]).max(initial=0.0)
         return x, status if violation < np.inf else "failed", violation
+
+    def _onto_equalities(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """`x` with the last digits of its linear equalities mended, by entries that have room."""
+        model = self.model
+        rows, room = model.linear_part(model.equalities), np.fmin(x - model.lower, model.upper - x)
+        free = ~model.integrality & (room > 1e-6 * self.sizes[: len(x)])
+        x[free] -= np.linalg.lstsq(rows.matrix[:, free], rows.residual(x[None], params[None])[0])[0]
+        return np.clip(x, model.lower, model.upper)
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:

@@ -133,3 +133,12 @@ OPERATIONS = {
     ),
     "quad_form": Operation(_quadratic_form, reduces=True),
 }
+
+
+def degree(operation: str, settings: tuple[float, ...]) -> float | None:
+    """The power by which the result grows when all arguments grow alike, if there is one."""
+    if operation in ("power", "root"):
+        return settings[0]
+    if operation in ("huber", "exp", "xexp", "log", "log_sum_exp"):
+        return None
+    return {"square": 2.0, "quad_form": 2.0, "reciprocal": -1.0}.get(operation, 1.0)

@@ -177,14 +177,18 @@ class CvxpyProblem(Problem):
             return super().make_projector(with_parameters)
         tape = Tape(n, n + self.n_parameters)
         own, target, params = np.split(np.arange(tape.width), [1 + n, 1 + 2 * n])
-        change = selection(own[1:], tape.width) - selection(target, tape.width)
+        x, target = selection(own[1:], tape.width), selection(target, tape.width)
         inputs = selection(np.concatenate([own, params]), tape.width)
         columns = tape.replay(model.tape, inputs)
-        distance = ("maximum", change, -change) if self.integrality.any() else ("square", change)
+        if self.integrality.any():
+            distances = tape.apply("maximum", x - target, target - x)
+        else:
+            # Without the target's own square, which would dwarf the rest when it is far away.
+            distances = tape.add(tape.apply("square", x), -2 * tape.apply("product", target, x))
         nearest = replace(
             model,
             tape=tape,
-            cost=Form(np.ones((1, n))) @ tape.apply(*distance),
+            cost=Form(np.ones((1, n))) @ distances,
             inequalities=rows[0] @ columns,
             equalities=rows[1] @ columns,
         )
