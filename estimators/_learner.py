@@ -73,15 +73,17 @@ class AdamW(Optimizer):
 
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         super().__init__(parameters)
-        self.settings = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "weight_decay": weight_decay}
+        self.settings: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+        self.settings |= {"weight_decay": weight_decay, "amsgrad": False, "maximize": False}
 
     def move(self, parameters: list[Tensor], gradients: list[Any], rate: float) -> None:
         for new in (parameter for parameter in parameters if parameter not in self.state):
             count = torch.zeros((), dtype=torch.float32, device=new.device)
             self.state[new] = torch.zeros_like(new), torch.zeros_like(new), count
         means, squares, counts = ([self.state[p][part] for p in parameters] for part in range(3))
-        flags: dict[str, Any] = {"fused": True, "amsgrad": False, "maximize": False}
-        adamw(parameters, gradients, means, squares, [], counts, lr=rate, **flags | self.settings)
+        adamw(
+            parameters, gradients, means, squares, [], counts, fused=True, lr=rate, **self.settings
+        )
 
 
 class Learner(nn.Module):

@@ -17,6 +17,7 @@ from estimators.baselines.two_stage import TwoStageRegressor
 from estimators.deciding.estimator import DecisionEstimator, parameter_rows
 from ltof_gym.metrics import assess
 from ltof_gym.simulation import policy_horizon, simulate, simulate_scenarios
+from ltof_gym.systems.series import as_series
 
 #: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.
 BLOCKS = 20
@@ -72,16 +73,20 @@ def compare(
         rows = {name: _decisions(m, X, y, n_jobs) for name, m in _joined(models, added).items()}
         return pd.DataFrame.from_dict(rows, orient="index")
 
-    if (X is None) == (disturbances is None) and _last(first).system.n_signals:
+    system = _last(first).system_
+    if (X is None) == (disturbances is None) and system.n_signals:
         raise ValueError("Pass either scenario rows X or disturbances to compare controllers.")
-    system = _last(first).system
-    horizons = [policy_horizon(system, model) for model in models.values()]
-    added = _control_baselines(system, _last(first).horizon) if baselines else {}
+    if X is not None and initial_states is not None:
+        raise ValueError("Each row of X holds its own initial state, so pass no initial_states.")
+    steps = None
+    if disturbances is not None:
+        # Longer previews end sooner, and costs compare only over the same steps.
+        longest = max(policy_horizon(system, model) for model in models.values())
+        steps = len(as_series(system, disturbances, "disturbances", longest)) - longest + 1
+    added = _control_baselines(system, _last(first).horizon_) if baselines else {}
     rows = {}
     for name, model in _joined(models, added).items():
         if X is None:
-            # Longer previews end sooner, and costs compare only over the same steps.
-            steps = None if disturbances is None else len(disturbances) - max(horizons) + 1
             run = simulate(
                 system, model, disturbances, initial_states, n_steps=steps, n_jobs=n_jobs
             )

@@ -63,5 +63,5 @@ def _reached(module: str) -> set[str]:
         found.add(name := pending.pop())
         for value in vars(sys.modules[name]).values():
             owner = getattr(value, "__module__", None) or getattr(value, "__name__", None)
-            pending |= ({owner} & _modules) - found
+            pending |= (_modules & {owner}) - found
     return found

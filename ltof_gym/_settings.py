@@ -1,6 +1,7 @@
 """Checking single numbers that users pass as settings."""
 
 import math
+from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
@@ -26,3 +27,10 @@ def as_limit(seconds: Any, name: str) -> float:
         return math.inf
     require_positive(**{name: seconds})
     return float(seconds)
+
+
+def require_known(options: Iterable[str], *known: str) -> None:
+    """Raise an error that names the first of `options` that is not among the `known`."""
+    for name in options:
+        if name not in known:
+            raise ValueError(f"There is no option {name!r}. The options are {list(known)}.")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from estimators.control.units import Units, lag_basis
 from ltof_gym.systems import ControlSystem, is_linear
+from ltof_gym.systems.scales import FLAT, linearize
 
 DISCOUNT = 0.9999
 RIDGE = 10.0
@@ -52,6 +53,8 @@ class QuadraticModel:
         origin, self.basis = torch.zeros(size - 1, dtype=torch.float64), np.eye(size)
         self.dynamics = np.zeros((n, size))
         self.dynamics[: system.n_states] = _affine(self._next_state, origin)
+        if not is_linear(system):
+            self._steepen_flat_inputs()
         self.moves = np.zeros((0, size))
         if system.n_memory:
             previous = slice(system.n_states, system.n_states + m)
@@ -101,14 +104,25 @@ class QuadraticModel:
         costate = 2 * np.hstack([P, drive @ now + closed @ next_p])
         return Regulator(action.T, costate.T, (curvature + curvature.T) / 2)
 
+    def _steepen_flat_inputs(self) -> None:
+        """Use `linearize`'s slope for an input that has next to none at the steady state."""
+        units, n = self.units, self.system.n_states
+        point = units.state_centre[:n], units.action_centre, units.signal_centre
+        slopes = linearize(self.system, *point)[1]
+        slopes = slopes * units.action_scale / units.state_scale[:n, None]
+        own = self.dynamics[:n, self.n : self.n + self.m]
+        flat = np.abs(own).max(0) <= FLAT * np.abs(slopes).max(0)
+        own[:, flat] = slopes[:, flat]
+
     def _riccati(self, cost: np.ndarray) -> tuple[np.ndarray, float]:
         n, m = self.n, self.m
         A, B = self.dynamics[:, :n], self.dynamics[:, n : n + m]
         Q, R, S = cost[:n, :n], cost[n : n + m, n : n + m], cost[:n, n : n + m]
         discount = DISCOUNT
         for pole in np.linalg.eigvals(A):
-            reach = linalg.svdvals(np.hstack([A - pole * np.eye(n), B]))[-1]
-            if DISCOUNT * abs(pole) ** 2 < 1 or reach > 1e-7:
+            if DISCOUNT * abs(pole) ** 2 < 1:
+                continue
+            if linalg.svdvals(np.hstack([A - pole * np.eye(n), B]))[-1] > 1e-7:
                 continue
             if is_linear(self.system):
                 raise ValueError(

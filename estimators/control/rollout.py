@@ -48,7 +48,7 @@ class ClosedLoop(nn.Module):
         units, scales, n = network.units, system.scales, system.n_inputs
         point = units.state_centre[: system.n_states], units.action_centre, units.signal_centre
         sides = self.room.sides.numpy().T
-        push = sides @ linearize(system, *point, scales.state, scales.action)[1]
+        push = sides @ linearize(system, *point)[1]
         retreat = retreats(-push[:, :n], network.head.curvature.numpy()[:n, :n])
         for name, values in {
             "prices": np.abs(sides) @ (units.violation_prices * scales.state**2),

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._glitches import usual_range
+from ltof_gym._glitches import usual_range
 from ltof_gym.systems import ControlSystem
 
 #: Steps that a scenario lasts beyond its first preview, where the data do not say.

@@ -13,7 +13,6 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_consistent_length, check_is_fitted
 
-from estimators._glitches import without_glitches
 from estimators._training import seeded
 from estimators._validation import (
     all_or_nothing,
@@ -24,6 +23,7 @@ from estimators._validation import (
 )
 from estimators.feasibility.base import Outcome
 from ltof_gym._arrays import as_row, as_rows, in_column_order
+from ltof_gym._glitches import without_glitches
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
 

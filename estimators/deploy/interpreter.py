@@ -77,7 +77,7 @@ class _Matrices:
     def place(self, matrix: np.ndarray) -> int:
         """Where `matrix` starts, counted in entries of its own precision."""
         flat = matrix.ravel()
-        key = hashlib.sha256(flat).digest()
+        key = hashlib.sha256(flat.data).digest()
         if key not in self.places:
             self.places[key] = self.size
             self.blocks.append(np.pad(flat, (0, flat.size % 2)).view(np.float64))

@@ -37,6 +37,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     path : path-like
     """
     check_is_fitted(estimator)
+    if hasattr(estimator, "cv_results_"):
+        raise ValueError("A search holds its scorer and splits. Save its best_estimator_ instead.")
     encoder = Encoder()
     model = json.dumps(encoder.encode(estimator, type(estimator).__name__), separators=(",", ":"))
     metadata = {

@@ -9,7 +9,7 @@ from ltof_gym._settings import as_count
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems._arguments import as_amounts
 from ltof_gym.systems.sampling import memories
-from ltof_gym.systems.series import as_previews, as_series, windows
+from ltof_gym.systems.series import as_previews, as_series, require_same_start, windows
 
 SYNTHETIC_ROWS = 4_000
 LOGGED_ROWS = 20_000
@@ -71,6 +71,7 @@ def make_scenarios(
     n_rows = SYNTHETIC_ROWS if n_samples is None else as_count(n_samples, "n_samples")
     if disturbances is not None:
         series = as_series(system, disturbances, "disturbances", n_steps or horizon + 1)
+        require_same_start(system, disturbances, forecasts)
         length = n_steps or min(length, max(horizon + 1, len(series) // 2))
         n_rows = n_samples or min(len(series) - length + 1, LOGGED_ROWS)
     elif forecasts is not None:

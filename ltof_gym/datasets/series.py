@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-MAX_BYTES = 2**30
+MAX_BYTES, SAMPLED_ROWS = 2**30, 1_000
 SEPARATORS = (";", "\t", "|", ",", " ")
 
 
@@ -23,8 +23,9 @@ def read_series(
 ) -> "pd.DataFrame":
     """A CSV file with a header and one row a step, as a DataFrame.
 
-    Fields may be split by commas, semicolons, tabs, bars or spaces. Empty rows and lines that
-    start with ``#`` are skipped. A column of timestamps becomes the index, so that
+    Fields may be split by commas, semicolons, tabs, bars or spaces. Blank lines and lines that
+    start with ``#`` are skipped; a row of empty cells is too, if timestamps or the end of the file
+    show that it is no step. A column of timestamps becomes the index, so that
     `make_scenarios` and `simulate` check it for gaps. They also name any value that is no number.
 
     Parameters
@@ -49,7 +50,9 @@ def read_series(
         text = path.read_text(encoding=encoding)
     except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding} text. Save it as UTF-8: {error}") from error
-    lines = [line.strip(" ") for line in text.splitlines() if not _NO_DATA.match(line)]
+    every = [line.strip(" ") for line in text.splitlines()]
+    filled = [index for index, line in enumerate(every) if not _NO_DATA.match(line)]
+    lines = [every[index] for index in filled]
     if len(lines) < 2:
         raise ValueError(f"{path} needs a header and at least one row of data.")
     last = re.sub(r'"[^"]*"', "", lines[-1])
@@ -57,7 +60,7 @@ def read_series(
     width = len(next(csv.reader(lines[-1:], delimiter=separator, skipinitialspace=True)))
     # A title above the header fills one cell at most.
     while width > 1 and len(lines) > 2 and separator not in lines[0].rstrip(separator):
-        del lines[0]
+        del lines[0], filled[0]
     try:
         table = io.StringIO("\n".join(lines))
         cells = pd.read_csv(table, sep=separator, header=None, dtype=str, skipinitialspace=True)
@@ -68,7 +71,7 @@ def read_series(
     if any(map(_NUMBER.fullmatch, header)):
         raise ValueError(f"{path} needs a header of column names, but starts with {lines[0]!r}.")
     frame = cells.iloc[1:].reset_index(drop=True)
-    times = None
+    times, decimal = None, decimal or _proven_mark(frame[:SAMPLED_ROWS])
     for key, column in list(frame.items()):
         if times is None and column.iloc[:1].str.match(_DATE, na=False).all():
             times = _as_times(frame.pop(key).rename(header[key]), date_format)
@@ -76,13 +79,31 @@ def read_series(
             del frame[key]  # The row numbers that pandas writes.
         else:
             frame[key] = _as_numbers(column.rename(header[key]), decimal)
+    between = range(filled[1], filled[-1]) if times is None else ()
+    for index in (index for index in between if _EMPTY_CELLS.fullmatch(every[index])):
+        raise ValueError(
+            f"Line {index + 1} of {path} has only empty cells. Without timestamps, that could be a "
+            "missing step or spacing. Fill it in, or delete it."
+        )
     frame.columns = header[frame.columns].tolist()
     return frame if times is None else frame.set_index(times)
 
 
-_NO_DATA = re.compile(r'\s*#|sep=.$|[\s,;|"\x1a]*$')
+#: A spreadsheet's error, such as #N/A or #DIV/0!, is a value and no comment.
+_ERROR = r"(N/A|N/?[VBD]|[A-Z/0]+[!?])([\s,;|]|$)|#+[,;|\t]"
+_NO_DATA = re.compile(rf'\s*#(?!{_ERROR})|sep=.$|[\s,;|"\x1a]*$')
+_EMPTY_CELLS = re.compile(r'""|[\s,;|"]*[,;|\t][\s,;|"]*')
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
-_DATE = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(\D|$)"
+_GROUPED = r"[-+]?[1-9]\d{0,2},\d{3}"
+_DATE = r"\d{1,4}[-/.]\w{1,3}[-/.]\d{2,4}(\D|$)|\d\d? [A-Za-z]{3,9} \d{4}"
+
+
+def _proven_mark(cells: "pd.DataFrame") -> str | None:
+    """The comma, if a number such as 0,5 shows it to be the decimal mark and none has a point."""
+    values = cells.stack()
+    numbers = values[values.str.fullmatch(_NUMBER, na=False)]
+    proves = numbers.str.contains(",") & ~numbers.str.fullmatch(_GROUPED)
+    return "," if proves.any() and not numbers.str.contains(".", regex=False).any() else None
 
 
 def _as_numbers(column: "pd.Series", decimal: str | None) -> "pd.Series":
@@ -95,7 +116,7 @@ def _as_numbers(column: "pd.Series", decimal: str | None) -> "pd.Series":
         if decimal is None and text.str.contains(grouped, na=False).any():
             decimal = mark
     if decimal is None and len(commas):
-        if commas.str.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}").all():
+        if commas.str.fullmatch(_GROUPED).all():
             raise ValueError(
                 f"In column {column.name!r}, row {commas.index[0]}, the comma of "
                 f"{commas.iloc[0]!r} could mark decimals or thousands. Pass decimal=',' or '.'."

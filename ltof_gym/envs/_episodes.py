@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from ltof_gym._arrays import as_array
 from ltof_gym._extras import require
-from ltof_gym._settings import as_count
+from ltof_gym._settings import as_count, require_known
 from ltof_gym.simulation import Run
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.checks import require_system
@@ -59,10 +59,14 @@ class Episodes:
         self, count: int, rng: np.random.Generator, options: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
         """The first step and the row ``[x, memory]`` of `count` episodes."""
+        require_known(options, "start", "state")
         chosen, n = rng.integers(OPENINGS, size=count), self.system.n_states
         starts, now = self.starts[chosen], self.openings[chosen]
         if "start" in options:
             starts[:] = as_count(options["start"], "The start", 0, self.last_start)
+            system = self.system
+            if any(side.varies.any() for side in (system.reference, system.lower, system.upper)):
+                now[:, :n] = system.sample_states(self.series[starts], rng)
         if "state" in options:
             shape = (count, n) if np.ndim(options["state"]) == 2 else (n,)
             now[:, :n] = as_array(options["state"], "The state", shape)
@@ -91,6 +95,14 @@ class Episodes:
                 axis.set_ylabel(name)
         canvas.draw()
         return np.array(canvas.buffer_rgba())[..., :3].copy()
+
+
+def diverged(x: np.ndarray, action: np.ndarray) -> ValueError:
+    """The error for a step whose result is not finite."""
+    return ValueError(
+        f"From the state {x.tolist()}, the action {action.tolist()} left a value that is not "
+        "finite: the plant has diverged, or left the domain of its dynamics."
+    )
 
 
 def check_render_mode(render_mode: str | None) -> str | None:

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from ltof_gym._arrays import as_array
-from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode
+from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE
 
@@ -77,8 +77,10 @@ class ControlEnv(gymnasium.Env):
             as_array(action, "The action", (self.system.n_actions,))
         row = np.concatenate((self._now, wanted, episodes.series[self._time]))
         results = step.apply(row[None])
-        result, self._time = results[0], self._time + 1
-        self._now, values = result[: step.memory.stop], result.tolist()
+        result = results[0]
+        if not isfinite(sum(values := result.tolist())):
+            raise diverged(self._now[step.x], wanted)
+        self._now, self._time = result[: step.memory.stop], self._time + 1
         if self.render_mode:
             self._results.append(result)
         cost, violation = values[step.cost], max(values[step.violation])

@@ -1,5 +1,6 @@
 """Many copies of a plant, stepped as one array."""
 
+from math import isfinite
 from typing import Any
 
 import gymnasium
@@ -9,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from ltof_gym._arrays import as_array
 from ltof_gym._settings import as_count
-from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode
+from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE
 
@@ -53,8 +54,9 @@ class ControlVectorEnv(VectorEnv):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start an episode in each copy, or in those of ``options["reset_mask"]``."""
         super().reset(seed=seed)
-        options, every = options or {}, np.ones(self.num_envs, dtype=bool)
-        mask = np.array(options.get("reset_mask", every) if self._is_reset else every, dtype=bool)
+        options, every = dict(options or {}), np.ones(self.num_envs, dtype=bool)
+        chosen = options.pop("reset_mask", every)
+        mask = np.array(chosen if self._is_reset else every, dtype=bool)
         self._open(mask, options)
         self._ended, self._is_reset = self._ended & ~mask, True
         info = {"start": self._starts.copy(), "_start": mask}
@@ -67,6 +69,9 @@ class ControlVectorEnv(VectorEnv):
         wanted = as_array(actions, "The actions", (self.num_envs, self.system.n_actions))
         parts = (self._now, wanted, episodes.series.take(self._times, axis=0))
         results = step.apply(np.concatenate(parts, axis=1))
+        if not isfinite(np.vdot(results, results)):
+            for index in np.flatnonzero(played & ~np.isfinite(results).all(1)):
+                raise diverged(self._now[index, step.x], wanted[index])
         self._now, self._times = results[:, : step.memory.stop], self._times + 1
         violations = np.asfortranarray(results[:, step.violation])
         rewards = -results[:, step.cost] - violations @ episodes.prices

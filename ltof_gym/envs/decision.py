@@ -9,8 +9,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ltof_gym._arrays import as_array
+from ltof_gym._settings import as_count, require_known
 from ltof_gym.metrics import assess, penalty, violation_prices
 from ltof_gym.problems.base import Problem
+
+MAX_VALUES = 200_000_000
 
 
 class _Episodes:
@@ -107,8 +110,10 @@ class DecisionEnv(gymnasium.Env):
         """Draw a row, or take ``options["row"]``. `info` names the ``row``."""
         super().reset(seed=seed)
         features = self._episodes.features
+        require_known(options or {}, "row")
         row = (options or {}).get("row")
-        self._row = int(self.np_random.integers(len(features)) if row is None else row)
+        row = self.np_random.integers(len(features)) if row is None else row
+        self._row = as_count(row, "The row", -len(features), len(features) - 1)
         return features[self._row].copy(), {"row": self._row}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
@@ -139,8 +144,10 @@ class DecisionVectorEnv(VectorEnv):
         regret: bool = False,
         render_mode: None = None,
     ) -> None:
-        self.problem, self.num_envs, self.render_mode = problem, num_envs, render_mode
+        self.problem, self.render_mode = problem, render_mode
         self._episodes = _Episodes(problem, X, y, regret)
+        width = self._episodes.features.shape[1] + problem.n_parameters + problem.n_variables
+        self.num_envs = as_count(num_envs, "num_envs", most=MAX_VALUES // width)
         self.single_observation_space = self._episodes.observation_space
         self.single_action_space = self._episodes.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -151,6 +158,7 @@ class DecisionVectorEnv(VectorEnv):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
+        require_known(options or {})
         self._rows = self.np_random.integers(len(self._episodes.features), size=self.num_envs)
         return self._episodes.features[self._rows], self._for_all({"row": self._rows.copy()})
 

@@ -24,6 +24,8 @@ from ltof_gym.systems.sampling import probe_rows
 
 #: The statuses of a solve that did what was asked, within the state bounds.
 SOLVED = ("optimal", "relaxed", "local")
+#: Past this, a solver's squares would overflow.
+LARGEST = 1e100
 
 
 class Controller(Specification):
@@ -91,7 +93,7 @@ class Controller(Specification):
         if row.ndim != 1:
             raise ValueError(f"Pass one 1-D observation, not an array of shape {row.shape}.")
         if len(row) != self.n_inputs or not isfinite(ddot(row, row)):
-            program.layout.rows(row)
+            row = program.layout.rows(row)[0].clip(-LARGEST, LARGEST)
         variables, status = self._planner()(program.parameters(row))
         if status == "unbounded":
             raise ValueError("The cost has no minimum. Bound each input that has a price.")

@@ -16,6 +16,8 @@ STATUSES: dict[int, Status] = {1: "optimal", 5: "time_limit", -1: "infeasible", 
 MAX_GROWTH = 300.0
 #: The curvature lent to binaries, as a share of their own linear or quadratic cost.
 BINARY_CURVATURE = 3e-3
+#: The share by which a singular Hessian's diagonal grows. It is well below the solve's gap.
+RIDGE = 1e-8
 
 
 class Condensed:
@@ -50,7 +52,12 @@ class Condensed:
         if len(program.encoding.risers):
             self._curve_rises(program, hessian, gradient)
 
-        scale = hessian.diagonal().max() or 1.0
+        if program.binary.any() and linalg.eigvalsh(hessian)[0] < 1e-11 * hessian.diagonal().max():
+            # As from two inputs with one effect. DAQP would solve each node many times over.
+            hessian += np.diag(RIDGE * hessian.diagonal())
+        # DAQP's tolerances are absolute, and must still tell the binaries' costs apart.
+        decisive = hessian.diagonal()[program.binary if self.is_plain else []].max(initial=0.0)
+        scale = min(hessian.diagonal().max(), 100 * decisive or np.inf) or 1.0
         self.hessian = (hessian + hessian.T) / (2 * scale)
         self.matrix = (program.matrix @ basis)[n if self.is_plain else 0 :]
         moved = program.matrix @ shift
@@ -90,7 +97,10 @@ class Condensed:
         code, rows = program.encoding, self.basis[program.binary]
         own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(rows)]
         own = np.where(own > 0, own, ((rows @ hessian) * rows).sum(1) / 100)
-        eps = BINARY_CURVATURE * np.maximum(own, 1e-5 * hessian.diagonal().max())[:, None]
+        eps = (
+            BINARY_CURVATURE
+            * np.maximum(own, 1e-5 * (own.max() or hessian.diagonal().max()))[:, None]
+        )
         hessian += 2 * rows.T @ (eps * rows)
         gradient += 2 * rows.T @ (eps * self.shift[program.binary])
         gradient[:, -1] -= rows.T @ eps[:, 0]

@@ -4,6 +4,9 @@ import numpy as np
 
 from ltof_gym.systems import ControlSystem
 
+#: A bound this many scales away only costs the solver digits.
+UNREACHABLE = 1e9
+
 
 class Encoding:
     """``action = origin + decoder @ v``.
@@ -41,6 +44,8 @@ class Encoding:
         self.decoder = np.eye(system.n_actions)[:, self.owner] * self.gap
         self.lower = np.where(self.is_step, 0.0, (actions.lower[self.owner] - start) / self.gap)
         self.upper = np.where(self.is_step, 1.0, (actions.upper[self.owner] - start) / self.gap)
+        for side in (self.lower, self.upper):
+            side[np.abs(side) > UNREACHABLE] *= np.inf
 
         first = np.diff(self.owner, prepend=-1) > 0
         dwelling = np.concatenate([np.zeros(n, bool), dwells])[self.owner]

@@ -37,8 +37,12 @@ class NonlinearPlanner:
         scale = cost_scale(system, preview)
         weights = (system.violation_prices(preview) * system.scales.state)[program.bounded] / scale
         held = np.tile((x - system.scales.state_center) / system.scales.state, program.horizon)
-        start = np.concatenate([np.zeros(program.n_controls), held, np.zeros(len(weights))])
-        found = self.ipopt.attempt(np.concatenate([p, [scale], weights]), start)
+        # Where an input is flat, its centre would pass for an optimum.
+        starts = [
+            np.concatenate([np.full(program.n_controls, offset), held, np.zeros(len(weights))])
+            for offset in ((0.4, -0.4) if system.scales.has_flat_input else (0.0,))
+        ]
+        found = self.ipopt.best(np.concatenate([p, [scale], weights]), starts)
         if found.status != "local":
             late = self.ipopt.solver.stats()["return_status"] == "Maximum_WallTime_Exceeded"
             usable = np.isfinite(found.x).all()

@@ -30,6 +30,8 @@ class NonconvexQP(Problem):
     array([[-0.739, -0.739]])
     """
 
+    _fixed = ("Q", "A", "b", "G", "h", "zeta")
+
     def __init__(self, Q: Any, A: Any, b: Any, G: Any, h: Any, *, zeta: Any = None) -> None:
         n = len(Q)
         Q = as_array(np.diag(Q) if np.ndim(Q) == 1 else Q, "Q", (n, n))

@@ -29,6 +29,7 @@ class Portfolio(Problem):
     """
 
     quadratic_cost: QuadraticCost
+    _fixed = ("covariance", "risk_aversion")
 
     def __init__(self, covariance: Any, risk_aversion: float = 2.0) -> None:
         if not 0 <= risk_aversion < np.inf:

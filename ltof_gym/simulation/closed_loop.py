@@ -9,9 +9,9 @@ from ltof_gym._settings import as_count
 from ltof_gym.simulation.loop import Loop
 from ltof_gym.simulation.run import Run
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems.checks import require_system
+from ltof_gym.systems.checks import require_same_order, require_system
 from ltof_gym.systems.scales import steady_state
-from ltof_gym.systems.series import as_previews, as_series, windows
+from ltof_gym.systems.series import as_previews, as_series, require_same_start, windows
 from ltof_gym.systems.transition import Transition
 
 #: The steps of a run where no series sets its length.
@@ -58,6 +58,7 @@ def simulate(
     Run
     """
     require_system(system)
+    _require_own_order(system, policy)
     layout = system.layout(policy_horizon(system, policy) if horizon is None else horizon)
     ahead = layout.horizon - 1 if forecasts is None else 0
     least = 1 if n_steps is None else as_count(n_steps, "n_steps")
@@ -66,6 +67,7 @@ def simulate(
             raise ValueError(f"Pass disturbances with the columns {list(system.signal_names)}.")
         disturbances = np.zeros(((n_steps or DEFAULT_STEPS) + ahead, 0))
     series = as_series(system, disturbances, "disturbances", least + ahead)
+    require_same_start(system, disturbances, forecasts)
     if n_steps is None:
         n_steps = len(series) - ahead
         if forecasts is not None:
@@ -99,6 +101,7 @@ def simulate_scenarios(
     The error of a row's preview against `y` stays in every later preview. Without `y`, a row is
     continued by the preview of a later row.
     """
+    _require_own_order(system, policy)
     layout = system.layout(policy_horizon(system, policy) if horizon is None else horizon)
     rows = layout.rows(X)
     x, preview, memory = layout.split(rows)
@@ -139,3 +142,8 @@ def policy_horizon(system: ControlSystem, policy: Any) -> int:
     if rest or horizon < 1:
         raise ValueError(f"No horizon gives {system!r} an observation of {width} entries.")
     return horizon
+
+
+def _require_own_order(system: ControlSystem, policy: Any) -> None:
+    if hasattr(policy, "system_"):
+        require_same_order(system, policy.system_, "The policy's system")

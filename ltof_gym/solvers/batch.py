@@ -54,7 +54,8 @@ _per_thread = threading.local()
 
 def fingerprint(value: Any) -> bytes:
     """A digest of `value`'s content, and of its code if that lives in a script or notebook."""
-    return hashlib.sha256(cloudpickle.dumps(value)).digest()
+    # Later protocols also record whether each array is writeable.
+    return hashlib.sha256(cloudpickle.dumps(value, protocol=4)).digest()
 
 
 def solve_rows(

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_array, as_floats, as_psd_matrix
+from ltof_gym._arrays import as_array, as_floats, as_psd_matrix, in_column_order, refuse_pairs
 
 
 def as_names(names: Any, count: int | None, argument: str, prefix: str) -> tuple[str, ...]:
@@ -51,6 +51,9 @@ def as_weight(values: Any, name: str, names: Sequence[str]) -> np.ndarray:
     """A positive semidefinite matrix, from None, a scalar, a diagonal or the matrix."""
     if np.array(values, dtype=object).ndim < 2:
         return np.diag(as_amounts(values, name, names, 0.0))
+    if hasattr(values, "columns"):
+        values = in_column_order(values, names)
+        values = values.loc[values.columns] if set(values.index) == set(values.columns) else values
     return as_psd_matrix(values, name, len(names))
 
 
@@ -59,6 +62,7 @@ def as_sides(bounds: Any, name: str, names: Sequence[str]) -> tuple[list[Any], l
     bounds = (None, None) if bounds is None else bounds
     if not hasattr(bounds, "__len__") or isinstance(bounds, Mapping) or len(bounds) != 2:
         raise ValueError(f"{name} must be a pair (lower, upper), but is {bounds!r}.")
+    refuse_pairs(bounds, name, len(names))
     return as_entries(bounds[0], name, names, -np.inf), as_entries(bounds[1], name, names, np.inf)
 
 
@@ -74,6 +78,11 @@ def as_columns(matrix: Any, name: str, n_rows: int) -> np.ndarray:
 
 def as_levels(integer_values: Any) -> list[np.ndarray]:
     """The sorted admissible values of each integer input. A flat list is one input."""
+    if isinstance(integer_values, Mapping) or np.isscalar(integer_values):
+        raise ValueError(
+            "integer_values lists the admissible values of each integer input, such as "
+            f"[[0, 1, 5], [0, 1]], but is {integer_values!r}. Name the inputs with integer_names."
+        )
     listed = [] if integer_values is None else list(integer_values)
     if listed and all(np.isscalar(entry) for entry in listed):
         listed = [listed]

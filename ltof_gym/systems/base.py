@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -69,6 +69,8 @@ class ControlSystem(HasConstants):
     arrays, torch tensors or solver symbols, with any leading axes.
     """
 
+    _fixed: ClassVar[tuple[str, ...]] = ("Q", "P", "reference")
+
     def __init__(
         self,
         *,
@@ -98,6 +100,10 @@ class ControlSystem(HasConstants):
         signal_ranges: Mapping[str, Any] | None = None,
         sample_time: float | None = None,
     ) -> None:
+        passed = list(locals().values())
+        own = {name: v for name, v in vars(self).items() if all(v is not other for other in passed)}
+        for name in vars(self).keys() & ControlSystem._fixed:
+            del vars(self)[name]
         levels = self.integer_values = read.as_levels(integer_values)
         states = self.state_names = read.as_names(state_names, n_states, "state_names", "x")
         self.input_names = read.as_names(input_names, n_inputs, "input_names", "u")
@@ -116,6 +122,11 @@ class ControlSystem(HasConstants):
 
         targets = read.as_entries(reference, "reference", states, 0.0)
         lows, highs = read.as_sides(state_bounds, "state_bounds", states)
+        if not isinstance(prices, Mapping | None):
+            raise ValueError(
+                "prices maps the name of each price signal to what the inputs consume, such as "
+                f"{{'tariff': [1.0, 0.5]}}, but is {prices!r}. Fixed prices go in linear_cost."
+            )
         self.price_names = read.as_names(prices, None, "prices", "")
         named = [entry for entry in (*targets, *lows, *highs) if isinstance(entry, str)]
         signals = tuple(dict.fromkeys([*self.disturbance_names, *named, *self.price_names]))
@@ -144,6 +155,11 @@ class ControlSystem(HasConstants):
         self.violation_price = read.as_amounts(violation_price, "violation_price", states, np.inf)
         self.signal_ranges = as_signal_ranges(signal_ranges, signals)
         self.sample_time = read.as_seconds(sample_time)
+        for name in (name for name, value in own.items() if vars(self)[name] is not value):
+            raise ValueError(
+                f"{type(self).__name__} set self.{name}, which ControlSystem.__init__ replaces "
+                "with its own. Give the attribute another name."
+            )
 
     n_states = property(lambda self: len(self.state_names))
     n_inputs = property(lambda self: len(self.input_names))

@@ -19,6 +19,19 @@ def require_system(system: Any) -> None:
         raise TypeError(f"{type(system).__name__}.__init__ must call super().__init__(...).")
 
 
+def require_same_order(system: ControlSystem, other: ControlSystem, subject: str) -> None:
+    """Refuse a plant that has some of the names of `system`, but in other places."""
+    for kind in ("state_names", "action_names", "signal_names"):
+        ours, theirs = getattr(system, kind), getattr(other, kind)
+        if len(ours) == len(theirs) and any(
+            b != a and b in ours for a, b in zip(ours, theirs, strict=True)
+        ):
+            raise ValueError(
+                f"{subject} has the {kind} {list(theirs)}, but the system has {list(ours)}. "
+                "They are matched by position, so list them in one order."
+            )
+
+
 def check_system(system: ControlSystem) -> None:
     """Check that a plant can be simulated, trained through and handed to a solver.
 
@@ -60,8 +73,7 @@ def _example_signals(system: ControlSystem, stand_ins: np.ndarray) -> np.ndarray
 
 def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
     scales = system.scales
-    point = scales.state_center, scales.action_center, signals
-    A, B = linearize(system, *point, scales.state, scales.action)
+    A, B = linearize(system, scales.state_center, scales.action_center, signals)
     A, B = A * scales.state / scales.state[:, None], B * scales.action / scales.state[:, None]
     if not B.any():
         raise ValueError("No input moves any state, so the plant can't be controlled.")

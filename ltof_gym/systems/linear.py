@@ -38,6 +38,8 @@ class LinearSystem(ControlSystem):
     array([5.6])
     """
 
+    _fixed = (*ControlSystem._fixed, "A", "B", "B_u", "B_delta", "E", "R", "rho")
+
     def __init__(
         self,
         A: Any,

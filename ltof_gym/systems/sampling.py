@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ltof_gym._glitches import without_glitches
 from ltof_gym.systems.scales import linearize, steady_state
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ def initial_states(
     """States within bounds: most near steady state, the rest spread over the bounds."""
     shape, scales = (len(signals), system.n_states), system.scales
     lower, upper = (np.broadcast_to(side(signals), shape) for side in (system.lower, system.upper))
-    mean = signals.mean(0)
+    mean = without_glitches(signals).mean(0)
     steady, action = steady_state(system, mean)
     center = steady + system.reference(signals) - system.reference(mean[None])
     center = np.clip(center, lower, upper)
@@ -41,7 +42,7 @@ def _recoverable_share(
 ) -> np.ndarray:
     """The share of each offset from which bounded inputs can still hold every unstable mode."""
     scales = system.scales
-    A, B = linearize(system, x, action, signals, scales.state, scales.action)
+    A, B = linearize(system, x, action, signals)
     poles, left = np.linalg.eig((A * scales.state / scales.state[:, None]).T)
     unstable = np.abs(poles) > 1 + 1e-9
     modes = left[:, unstable].T / scales.state

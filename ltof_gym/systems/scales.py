@@ -9,6 +9,10 @@ if TYPE_CHECKING:
 
 #: A violation of one state scale costs this many times a step with every term at full scale.
 VIOLATION_FACTOR = 10.0
+#: A range this many times what is ever needed is a large number that stands for no bound.
+LOOSE_INPUT, LOOSE_STATE = 30.0, 1e3
+#: An input is flat where its slope is below this share of that over half its scale.
+FLAT = 0.02
 
 
 class Scales:
@@ -21,53 +25,97 @@ class Scales:
     ----------
     state, state_center : ndarray of shape (n_states,)
     action, action_center : ndarray of shape (n_actions,)
+    has_flat_input : bool
+        Whether some input has next to no slope at its centre.
+    loose : ndarray of bool, of shape (n_states,)
+        The states whose bounds are too wide to say anything about their size.
     """
 
     def __init__(self, system: "ControlSystem") -> None:
-        signals = np.nan_to_num(system.signal_ranges.mean(1))
-        self.state_center = target_states(system, signals[None])[0][0]
-        middles = (system.actions.lowest + system.actions.highest) / 2
-        self.action_center = np.concatenate([system.actions.inputs.center, middles])
+        signals, actions = np.nan_to_num(system.signal_ranges.mean(1)), system.actions
+        self.loose = np.zeros(system.n_states, bool)
+        self.state_center = target_states(system, signals[None], self.loose)[0][0]
+        middles = (actions.lowest + actions.highest) / 2
+        self.action_center = np.concatenate([actions.inputs.center, middles])
         state = _known((system.upper.fixed - system.lower.fixed) / 2)
-        action = _known((system.actions.upper - system.actions.lower) / 2)
+        action = _known((actions.upper - actions.lower) / 2)
         q, r = np.diag(system.Q), np.diag(system.action_weight)
-        A, B = linearize(system, self.state_center, self.action_center, signals, state, action)
-        A, B = np.nan_to_num(A), np.nan_to_num(B)
+        A, B, flat = _linearize(
+            system, self.state_center, self.action_center, signals, state, action
+        )
+        A, B, self.has_flat_input = np.nan_to_num(A), np.nan_to_num(B), bool(flat.any())
         with np.errstate(divide="ignore", invalid="ignore"):
-            # Bounds such as 1e9 stand for none, so a range far beyond reach is set aside.
-            state[state > 100 * _known(_reach(A, B * np.nan_to_num(action, nan=np.inf)))] = np.nan
+            wanted = _known(np.abs(system.reference(signals)) * (q > 0))
+            self.loose = state > LOOSE_STATE * wanted
+            # A reference says less about a state's size than its bounds do.
+            needed = np.select([self.loose, np.isnan(state)], [wanted, LOOSE_INPUT * wanted], state)
+            unused = (np.abs(B) * action > LOOSE_INPUT * needed[:, None]).any(0)
+            unused[system.n_inputs :] = False
+            action[unused] = np.nan
+            self.action_center[unused] = np.clip(0.0, actions.lower, actions.upper)[unused]
+            self.loose |= state > 100 * _known(_reach(A, B * np.nan_to_num(action, nan=np.inf)))
+            state[self.loose] = np.nan
             cost = np.nansum(q * state**2) + np.nansum(r * action**2) or 1.0
             by_effect = np.fmin.reduce(_known(state[:, None] / np.abs(B)), axis=0)
-            self.action = _first(action, np.fmin(_known(np.sqrt(cost / r)), by_effect), 1.0)
+            guess = _first(action, np.fmin(_known(np.sqrt(cost / r)), by_effect), 1.0)
+            self.action = np.fmin(guess, _known((actions.upper - actions.lower) / 2))
             reach = _known(_reach(A, B * self.action))
             self.state = _first(state, np.fmin(_known(np.sqrt(cost / q)), reach), 1.0)
+        self.state_center = target_states(system, signals[None], self.loose)[0][0]
 
 
 def linearize(
+    system: "ControlSystem", x: np.ndarray, action: np.ndarray, signals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next state's derivatives by the state and by the action, at one point.
+
+    Where an input is flat, as ``u**3`` is at zero, its slope is taken over a wide step.
+    """
+    return _linearize(system, x, action, signals, system.scales.state, system.scales.action)[:2]
+
+
+def _linearize(
     system: "ControlSystem",
     x: np.ndarray,
     action: np.ndarray,
     signals: np.ndarray,
     state_scale: np.ndarray,
     action_scale: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The next state's derivatives by the state and by the action, at one point."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if hasattr(system, "transition"):
-        return system.A, system.B  # type: ignore[attr-defined]
+        return system.A, system.B, np.zeros(len(action), bool)  # type: ignore[attr-defined]
     point, n = np.concatenate([x, action]), len(x)
-    sizes = 1e-5 * _first(np.concatenate([state_scale, action_scale]), _known(abs(point)), 1.0)
-    moved = np.vstack([point + np.diag(sizes), point - np.diag(sizes)])
+    sizes = _first(np.concatenate([state_scale, action_scale]), _known(abs(point)), 1.0)
+    local = _slopes(system, signals, point, point - 1e-5 * sizes, point + 1e-5 * sizes)
+    actions = system.actions
+    rise = np.where(actions.upper - action >= action - actions.lower, sizes[n:], -sizes[n:]) / 2
+    wide = _slopes(system, signals, point, point, point + np.pad(rise, (n, 0)))[:, n:]
+    flat = (np.abs(local[:, n:]) <= FLAT * np.abs(wide)).all(0) & wide.any(0)
+    return local[:, :n], np.where(flat, wide, local[:, n:]), flat
+
+
+def _slopes(
+    system: "ControlSystem",
+    signals: np.ndarray,
+    point: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+) -> np.ndarray:
+    """The next state's slope as each entry of `point` alone goes from `start` to `end`."""
+    n, each = system.n_states, np.eye(len(point), dtype=bool)
+    moved = np.vstack([np.where(each, end, point), np.where(each, start, point)])
     with np.errstate(all="ignore"):
         after = system.step(moved[:, :n], moved[:, n:], np.tile(signals, (len(moved), 1)))
-        jacobian = (after[: len(point)] - after[len(point) :]).T / (2 * sizes)
-    return jacobian[:, :n], jacobian[:, n:]
+        return (after[: len(point)] - after[len(point) :]).T / (end - start)
 
 
-def target_states(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def target_states(
+    system: "ControlSystem", signals: np.ndarray, loose: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Where the cost or the bounds want each state, and for which states they say so."""
     shape = (len(signals), system.n_states)
     lower, upper = (np.broadcast_to(side(signals), shape) for side in (system.lower, system.upper))
-    tracked, boxed = np.diag(system.Q) > 0, np.isfinite(upper[0] - lower[0])
+    tracked, boxed = np.diag(system.Q) > 0, np.isfinite(upper[0] - lower[0]) & ~loose
     target = np.clip(system.reference(signals), lower, upper)
     middle = boxed & ~tracked
     target[:, middle] = (lower[:, middle] + upper[:, middle]) / 2
@@ -79,7 +127,9 @@ def steady_state(system: "ControlSystem", signals: np.ndarray) -> tuple[np.ndarr
     from scipy.optimize import least_squares
 
     scales, n = system.scales, system.n_states
-    target, wanted = (part.reshape(n) for part in target_states(system, signals[None]))
+    target, wanted = (
+        part.reshape(n) for part in target_states(system, signals[None], scales.loose)
+    )
     # A priced input is used only as far as the targets and bounds need it.
     slope = system.linear_cost + signals @ system.price_selector.T @ system.consumption
     cheapest = np.where(slope > 0, system.actions.lower, system.actions.upper)
@@ -116,7 +166,9 @@ def cost_scale(system: "ControlSystem", signals: np.ndarray | None = None) -> fl
     total += 2 * slope @ scales.action
     if system.price_names and signals is not None:
         rows = signals.reshape(-1, system.n_signals)
-        x = target_states(system, rows.mean(0)[None])[0].repeat(system.n_actions + 1, 0)
+        x = target_states(system, rows.mean(0)[None], scales.loose)[0].repeat(
+            system.n_actions + 1, 0
+        )
         actions = scales.action_center + np.vstack([0 * scales.action, np.diag(scales.action)])
         power = system._on_rows(system.power, x, actions, np.tile(rows.mean(0), (len(x), 1)))
         prices = np.abs(rows @ system.price_selector.T).mean(0)

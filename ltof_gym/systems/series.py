@@ -70,6 +70,29 @@ def as_previews(system: ControlSystem, forecasts: Any, horizon: int, n_steps: in
     return issued[:n_steps]
 
 
+def require_same_start(system: ControlSystem, disturbances: Any, forecasts: Any) -> None:
+    """Refuse forecasts whose timestamps overlap those of the disturbances, but in other rows."""
+    if not (hasattr(disturbances, "keys") and hasattr(forecasts, "keys")):
+        return
+    import pandas as pd
+
+    clocks = [
+        _timestamps(pd.DataFrame(t), system.signal_names)[0] for t in (disturbances, forecasts)
+    ]
+    if any(clock is None or len(clock) < 2 for clock in clocks):
+        return
+    # As UTC, in which a clock with a zone and one without can be compared.
+    real, told = (clock.values for clock in clocks)
+    overlap = real.dtype.kind == told.dtype.kind and max(real[0], told[0]) <= min(
+        real[-1], told[-1]
+    )
+    if overlap and abs(real[0] - told[0]) > (real[1] - real[0]) / 2:
+        raise ValueError(
+            f"The disturbances start at {clocks[0][0]} and the forecasts at {clocks[1][0]}, but "
+            "they are matched row by row. Cut both to one start, or pass forecasts.to_numpy()."
+        )
+
+
 def _from_table(system: ControlSystem, table: Any, name: str) -> tuple[np.ndarray, Any]:
     import pandas as pd
 

@@ -10,6 +10,7 @@ from ltof_gym._specification import Specification
 from ltof_gym._traced import Formula, traced
 from ltof_gym.ops import Array
 from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.checks import require_same_order, require_system
 from ltof_gym.systems.sampling import probe_rows
 
 #: Past this many states and inputs, NumPy's matrix products beat scalar instructions.
@@ -38,12 +39,19 @@ class Transition(Specification):
 
     def __init__(self, system: ControlSystem, plant: ControlSystem | None = None) -> None:
         self.system, self.plant = system, system if plant is None else plant
+        require_system(self.plant)
         for size in ("n_states", "n_inputs", "n_integers", "n_disturbances"):
             if getattr(self.plant, size) != getattr(system, size):
                 raise ValueError(
                     f"The plant has {size}={getattr(plant, size)}, but the system has "
                     f"{getattr(system, size)}."
                 )
+        require_same_order(system, self.plant, "The plant")
+        steps = system.sample_time, self.plant.sample_time
+        if all(steps) and steps[0] != steps[1]:
+            raise ValueError(
+                f"A step of the system is {steps[0]:g} s, but the plant's {steps[1]:g} s."
+            )
         widths = (0, system.n_states, system.n_memory, system.n_actions, system.n_states)
         parts = (slice(*ends) for ends in pairwise(accumulate(widths)))
         self.x, self.memory, self.action, self.violation = parts

@@ -127,6 +127,7 @@ def test_files_as_people_save_them(log, save, tmp_path):
         (b"d1;d2\n1,234;2\n", "decimals or thousands"),
         (b"d1,d2\n1,2,3\n4,5\n", "different lengths"),
         (b"time,d1\n2024-01-01,1\nsoon,2\n", "row 1: 'soon'"),
+        (b"d1,d2\n1,2\n,\n4,5\n", "Line 3 .* only empty cells"),
         ("d1,d2\n1,2\n".encode("utf-16"), "Save it as UTF-8"),
     ],
 )
@@ -136,9 +137,10 @@ def test_unreadable_files_are_explained(content, message, tmp_path):
         read_series(tmp_path / "log.csv")
 
 
-def test_an_empty_cell_is_a_missing_value_not_a_skipped_step(tmp_path):
-    (tmp_path / "log.csv").write_text("d1,d2\n1,2\n,3\n4,5\n6,7\n")
-    with pytest.raises(ValueError, match="column 'd1', row 1"):
+@pytest.mark.parametrize("cell", ["", "#N/A", "#DIV/0!", "#NAME?", "####"])
+def test_an_empty_or_failed_cell_is_a_fault_not_a_skipped_step(cell, tmp_path):
+    (tmp_path / "log.csv").write_text(f"# A note\n####\nd1,d2\n1,2\n{cell},3\n4,5\n6,7\n")
+    with pytest.raises(ValueError, match="olumn 'd1'.* row 1"):
         make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
 
 
@@ -146,3 +148,9 @@ def test_an_empty_cell_is_a_missing_value_not_a_skipped_step(tmp_path):
 def test_thousands_marks_are_read_where_one_value_shows_both_marks(content, tmp_path):
     (tmp_path / "log.csv").write_text(content)
     assert read_series(tmp_path / "log.csv")["a"].tolist() == [1038.5, 2000]
+
+
+def test_one_column_settles_the_decimal_mark_for_the_others(tmp_path):
+    (tmp_path / "log.csv").write_text("day;a;b\n1 Jan 2024;280,951;0,5\n2 Jan 2024;1,250;2\n")
+    table = read_series(tmp_path / "log.csv")
+    assert table["a"].tolist() == [280.951, 1.25] and table.index.day.tolist() == [1, 2]

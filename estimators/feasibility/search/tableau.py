@@ -98,7 +98,7 @@ class Tableau:
             np.empty((cases, 0)) if guesses is None else guesses,
         )
         x, report = np.empty((cases, n)), np.empty((cases, 2), np.int64)
-        search_rows(*map(_writable, arguments), budget, basis, x, report)
+        search_rows(*map(_writable, arguments), budget, basis, x, report)  # type: ignore[call-arg, arg-type]
         x[report[:, 0] == FAILED] = np.nan
         x = np.where(self.integer, np.rint(x) + 0.0, x * self.sizes)
         return Found(x, np.vecdot(case.costs, x), report[:, 0] == PROVEN, report[:, 1]), basis

@@ -13,15 +13,18 @@ MAX_DISTINCT, MAX_SHARE = 3, 0.02
 MIN_OTHERS = 16
 
 
-def usual_range(rows: np.ndarray, name: str, columns: Any = None) -> np.ndarray:
-    """Each column's limits without its glitches, and infinite where it has none. Warns of them."""
+def usual_range(rows: np.ndarray, name: str | None = None, columns: Any = None) -> np.ndarray:
+    """Each column's limits without its glitches, and infinite where it has none.
+
+    If the rows have a `name`, a warning names the first glitch.
+    """
     limits = np.repeat([[-np.inf], [np.inf]], rows.shape[1], 1)
     with np.errstate(over="ignore", invalid="ignore"):
         mean, reach = rows.mean(0), 3.5 * rows.std(0)
         calm = (rows.max(0) - mean <= reach) & (mean - rows.min(0) <= reach) & np.isfinite(reach)
     for column in np.flatnonzero(~calm):
         limits[:, column] = _limits(rows[:, column])
-    if np.isfinite(limits).any():
+    if name and np.isfinite(limits).any():
         row, column = np.argwhere((rows < limits[0]) | (rows > limits[1]))[0]
         label = int(column) if columns is None else str(columns[column])
         warnings.warn(
@@ -32,7 +35,7 @@ def usual_range(rows: np.ndarray, name: str, columns: Any = None) -> np.ndarray:
     return limits
 
 
-def without_glitches(rows: np.ndarray, name: str, columns: Any = None) -> np.ndarray:
+def without_glitches(rows: np.ndarray, name: str | None = None, columns: Any = None) -> np.ndarray:
     """`rows`, or a copy that is clipped to their `usual_range`."""
     limits = usual_range(rows, name, columns)
     return rows.clip(*limits) if np.isfinite(limits).any() else rows
