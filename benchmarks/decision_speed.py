@@ -16,17 +16,21 @@ from threadpoolctl import threadpool_limits
 from benchmarks.measure import report, timed
 from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
-from ltof_gym.problems import Portfolio
+from ltof_gym.problems import Problem
+from ltof_gym.problems.solving import polyhedron
 
 TRAINING_ROWS = 8_000
 
 
-def warm_daqp(problem: Portfolio) -> Callable[[np.ndarray], np.ndarray]:
-    """DAQP with one factorization, starting each solve from the last one's active set."""
-    n = problem.n_variables
-    sense = np.append(np.zeros(n), 5).astype(np.intc)
-    upper, lower = np.append(np.full(n, 1e30), 1.0), np.append(np.zeros(n), 1.0)
-    data = (problem.quadratic_cost.hessian, np.zeros(n), np.ones((1, n)), upper, lower, sense)
+def warm_daqp(problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
+    """DAQP on a portfolio, with one factorization, starting from the last solve's active set."""
+    n, region = problem.n_variables, polyhedron(problem)
+    lower, upper = (
+        np.concatenate(side).clip(-1e30, 1e30)
+        for side in zip((problem.lower, problem.upper), region.row_bounds(), strict=True)
+    )
+    sense = np.where(lower == upper, 5, 0).astype(np.intc)
+    data = (problem.quadratic_cost.hessian, np.zeros(n), region.matrix, upper, lower, sense)
     model = daqp.Model()
     model.setup(*data)
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from math import isfinite
 from numbers import Real
 from operator import lt
 from typing import Any
@@ -26,6 +27,8 @@ def as_floats(values: Any, name: str) -> np.ndarray:
 
 def require_finite(array: np.ndarray, name: str) -> None:
     """Raise an error that names the first NaN or infinity in `array`."""
+    if array.flags.c_contiguous and isfinite(np.vdot(array, array)):
+        return
     # The extremes carry any NaN or infinity, and need no mask as large as the array.
     if array.size == 0 or (np.isfinite(array.min()) and np.isfinite(array.max())):
         return

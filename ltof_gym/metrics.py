@@ -10,7 +10,7 @@ from ltof_gym.problems.base import Problem
 
 #: A unit of violation costs this many times what it could save.
 PRICE_MARGIN = 10.0
-PRICING_ROWS = 8
+PRICING_ROWS, PROBED_VARIABLES = 8, 256
 
 
 @dataclass(eq=False)
@@ -114,13 +114,14 @@ def violation_prices(problem: Problem, params: np.ndarray) -> np.ndarray:
     size[size < 1e-9 * size.max()] = size.max()
     size[size == 0] = 1.0
     # Steps of a tenth of each variable's size also see a cost that is flat at its optimum.
-    steps = np.diag(size / 10)
-    changes = np.zeros((n, 1 + sum(map(len, problem.uncertain_constraints))))
-    for x, row in zip(optima, sample, strict=True):
-        points = np.vstack([x, x + steps, x - steps])
-        with np.errstate(all="ignore"):
-            values = np.column_stack(problem.evaluate(points, np.tile(row, (len(points), 1))))
-            change = np.nan_to_num(np.abs(values[1:] - values[0]), posinf=0.0)
-        changes = np.maximum(changes, change.reshape(2, n, -1).max(0))
-    reach = np.concatenate([changes[:, 1:].max(0), size / 10])
-    return PRICE_MARGIN * (changes[:, 0].max() or 1.0) / np.where(reach > 0, reach, 1.0)
+    changes = np.zeros(1 + sum(map(len, problem.uncertain_constraints)))
+    for first in range(0, n, PROBED_VARIABLES):
+        steps = np.eye(min(PROBED_VARIABLES, n - first), n, first) * size / 10
+        for x, row in zip(optima, sample, strict=True):
+            points = np.vstack([x, x + steps, x - steps])
+            with np.errstate(all="ignore"):
+                values = np.column_stack(problem.evaluate(points, np.tile(row, (len(points), 1))))
+                change = np.nan_to_num(np.abs(values[1:] - values[0]), posinf=0.0)
+            changes = np.maximum(changes, change.max(0))
+    reach = np.concatenate([changes[1:], size / 10])
+    return PRICE_MARGIN * (changes[0] or 1.0) / np.where(reach > 0, reach, 1.0)

@@ -26,7 +26,9 @@ Array: TypeAlias = Any
 
 def is_tensor(value: object) -> bool:
     """Whether `value` is a torch tensor, without importing torch."""
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    if type(value) is np.ndarray or "torch" not in sys.modules:
+        return False
+    return isinstance(value, sys.modules["torch"].Tensor)
 
 
 def is_symbolic(value: object) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from benchmarks.control_envs import stepper
-from benchmarks.entry_points.harness import SEED, Case
+from benchmarks.entry_points.harness import SEED, Case, pendulum
+from benchmarks.measure import timed
 from benchmarks.random_plants import random_plant
 from estimators import DPCPolicy, MPCPolicy
 from examples.heat_pump import HeatPump
@@ -22,6 +22,8 @@ from ltof_gym.systems import ControlSystem, building, is_linear
 #: Every size gets the same short training, so that fit times compare.
 EPOCHS = 2
 PEER = "relax-and-round MPC"
+#: A fit is set beside running the solver for a year of five-minute steps.
+YEAR = 105_120
 
 
 def measure(
@@ -35,36 +37,41 @@ def measure(
     """Time each entry point. MPC is the peer, on `solves` rows or steps."""
     options = {"disturbances": series, "n_samples": n_rows, "random_state": SEED}
     X, y = case.record("make_scenarios", lambda: make_scenarios(system, horizon, **options))
-    policy = DPCPolicy(system, horizon, epochs=EPOCHS, random_state=SEED)
-    case.record(f"fit, {EPOCHS} epochs", lambda: policy.fit(X, y), once=True)
-    step = case.record("compile", policy.compile, once=True)
     mpc = case.record("MPCPolicy.fit", MPCPolicy(system, horizon, relax=True).fit, once=True)
-
     cold = case.record("MPCPolicy.solve, relaxed", lambda: mpc.solve(X[:solves]), rows=solves)
-    case.record("predict", lambda: policy.predict(X), rows=len(X), peer=(PEER, cold.seconds.mean()))
     loads = y[0].reshape(-1, system.n_signals)
     run = partial(simulate, system, disturbances=loads, initial_states=X[0, : system.n_states])
-    warm = run(mpc, n_steps=solves).step_seconds
-    case.record("compiled step", lambda: step(X[0]), peer=(f"warm {PEER}", warm))
-    case.record(
-        "simulate, a step",
-        lambda: run(policy, n_steps=solves),
-        rows=solves,
-        peer=(PEER, lambda: run(mpc, n_steps=solves)),
+    warm, solving = run(mpc, n_steps=solves), timed(lambda: run(mpc, n_steps=solves))[1] / solves
+
+    policy = DPCPolicy(system, horizon, epochs=EPOCHS, random_state=SEED)
+    year = (f"{YEAR:,} steps of {PEER}", YEAR * solving)
+    case.record(f"fit, {EPOCHS} epochs", lambda: policy.fit(X, y), peer=year, once=True)
+    step = case.record(
+        "compile", policy.compile, peer=("MPCPolicy.fit", mpc.fit_seconds_), once=True
     )
-    scored = len(X) // 10
-    case.record("score, a row", lambda: policy.score(X[:scored], y[:scored]), rows=scored)
+    case.record("predict", lambda: policy.predict(X), rows=len(X), peer=(PEER, cold.seconds.mean()))
+    case.record("compiled step", lambda: step(X[0]), peer=(f"warm {PEER}", warm.step_seconds))
+    case.record(
+        "simulate, a step", lambda: run(policy, n_steps=solves), rows=solves, peer=(PEER, solving)
+    )
+    scored, whole = len(X) // 10, (PEER, solving * (len(loads) - horizon + 1))
+    case.record(
+        "score, a row", lambda: policy.score(X[:scored], y[:scored]), rows=scored, peer=whole
+    )
     scorer = make_suboptimality_scorer(system, relax=True, max_scenarios=1)
-    short = y[:, : (horizon + solves) * system.n_signals]
-    case.record("scorer, first call", lambda: scorer(policy, X, short), once=True)
-    case.record("scorer, cached", lambda: scorer(policy, X, short))
-    pendulum = ("Pendulum-v1", stepper(gymnasium.make("Pendulum-v1")))
-    case.record("ControlEnv.step", stepper(ControlEnv(system, horizon, series)), peer=pendulum)
+    short = y[:, : (horizon + solves - 1) * system.n_signals]
+    reference = (f"fitting and running {PEER}", mpc.fit_seconds_ + solves * solving)
+    case.record("scorer, first call", lambda: scorer(policy, X, short), peer=reference, once=True)
+    case.record("scorer, cached", lambda: scorer(policy, X, short), peer=reference)
+    case.record("ControlEnv.step", stepper(ControlEnv(system, horizon, series)), peer=pendulum())
     if is_linear(system):
         case.record_storage(policy)
 
 
 def building_task() -> None:
+    # Loading torch and the compiled kernels is timed under "import", not here.
+    X, y = make_scenarios(building(), 2, n_samples=10)
+    DPCPolicy(building(), 2, epochs=1).fit(X, y).score(X, y)
     for size, horizon, n_rows, solves in [
         ("horizon 5, 200 rows", 5, 200, 50),
         ("horizon 28, 4,000 rows", 28, 4_000, 50),
@@ -82,11 +89,14 @@ def random_plants_task() -> None:
 
 def tariff_task() -> None:
     series = np.asarray(heating_season())
-    measure(Case("tariff", "horizon 20"), tariff_building(), 20, 2_000, series, solves=20)
+    for horizon in (4, 20, 200):
+        case = Case("tariff", f"horizon {horizon}")
+        measure(case, tariff_building(), horizon, 2_000, series, solves=10)
 
 
 def heat_pump_task() -> None:
-    measure(Case("heat pump", "horizon 12"), HeatPump(), 12, 2_000, solves=20)
+    for horizon in (3, 12, 120):
+        measure(Case("heat pump", f"horizon {horizon}"), HeatPump(), horizon, 2_000, solves=10)
 
 
 TASKS: dict[str, Callable[[], None]] = {

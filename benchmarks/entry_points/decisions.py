@@ -9,61 +9,61 @@ import cvxpy as cp
 import numpy as np
 
 from benchmarks.decision_speed import warm_daqp
-from benchmarks.entry_points.harness import SEED, Case
-from benchmarks.measure import seconds_per_call
+from benchmarks.entry_points.harness import SEED, Case, pendulum
+from benchmarks.measure import seconds_per_call, timed
 from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym import datasets
 from ltof_gym.envs import DecisionEnv
-from ltof_gym.problems import Portfolio, Problem, from_cvxpy
+from ltof_gym.problems import Problem, from_cvxpy
 from ltof_gym.scorers import make_regret_scorer
 
 TEST_ROWS = 500
 #: The reference solver's time, in seconds, that sets how many rows are scored.
-SOLVING_BUDGET = 1.0
+SOLVING_BUDGET = 0.75
 
 
 def fastest_solver(problem: Problem) -> tuple[str, Callable[[np.ndarray], Any]]:
-    if isinstance(problem, Portfolio):
+    if problem.quadratic_cost is not None and problem.quadratic_cost.hessian is not None:
         return "warm DAQP", warm_daqp(problem)
     quick = copy.copy(problem)
     quick.n_starts = 1
-    return "HiGHS" if problem.integrality.any() else "IPOPT", quick.make_solver()
+    return "HiGHS" if problem.quadratic_cost else "IPOPT", quick.make_solver()
 
 
 def measure(case: Case, problem: Problem, X: np.ndarray, y: np.ndarray, known: bool) -> None:
     training, test = (X[:-TEST_ROWS], None if known else y[:-TEST_ROWS]), X[-TEST_ROWS:]
     truth = y[-TEST_ROWS:]
-    name, solver = fastest_solver(problem)
-    few = (
-        int(np.clip(SOLVING_BUDGET / seconds_per_call(lambda: solver(truth[0]), 0.01), 8, 1000))
-        // 4
-    )
-    solving = seconds_per_call(lambda: [solver(row) for row in truth[:few]], 0.1) / few
+    (name, solver), building = timed(lambda: fastest_solver(problem))
+    few = int(np.clip(SOLVING_BUDGET / timed(lambda: [*map(solver, truth[:3])])[1], 3, 250))
+    solving = seconds_per_call(lambda: [*map(solver, truth[:few])], 0.1) / few
 
     two_stage = TwoStageRegressor(problem, random_state=0).fit(*training)
     peer = ("5,000 solves", 5000 * solving) if known else ("two-stage", two_stage.fit_seconds_)
     model = LtOFRegressor(problem, random_state=0)
     case.record("fit", lambda: model.fit(*training), peer=peer, once=True)
+    step = case.record("compile", model.compile, peer=(f"setting up {name}", building), once=True)
     # Some sampled loads exceed what a grid can serve, and predict refuses those rows.
     served = model.decide(test).status != "failed"
     if problem.solve(truth[~served]).solved.any():
         raise RuntimeError("The model failed on a row that the reference solver can solve.")
     test, truth = test[served], truth[served]
-    step, rows = model.compile(), list(test[:50])
+    rows, seen, true = list(test[:50]), test[:few], truth[:few]
     case.record("predict, a row", lambda: model.predict(test), rows=len(test), peer=(name, solving))
-    case.record("compiled step", lambda: list(map(step, rows)), rows=50, peer=(name, solving))
-    case.record(
-        "solve, a row",
-        lambda: problem.solve(truth[:few], cache=False),
-        rows=few,
-        peer=(name, solving),
-    )
-    case.record("score, a row", lambda: model.score(test[:few], truth[:few]), rows=few, once=True)
+    case.record("compiled step", lambda: [*map(step, rows)], rows=50, peer=(name, solving))
+
+    # These need the reference's quality, so the peer gets as many starts.
+    starts = problem.n_starts if name == "IPOPT" else 1
+    if starts > 1:
+        reference = problem.make_solver()
+        name, solving = f"{name}, {starts} starts", timed(lambda: [*map(reference, true)])[1] / few
+    options: dict[str, Any] = {"rows": few, "peer": (name, solving)}
+    case.record("solve, a row", lambda: problem.solve(true, cache=False), **options)
+    case.record("score, a row", lambda: model.score(seen, true), once=True, **options)
     scorer = make_regret_scorer(problem)
-    case.record("scorer, a cached row", lambda: scorer(model, test[:few], truth[:few]), rows=few)
-    env, action = DecisionEnv(problem, test, truth), step(test[0])
+    case.record("scorer, a cached row", lambda: scorer(model, seen, true), **options)
+    env, action = DecisionEnv(problem, test, None if known else truth), step(test[0])
     env.reset(options={"row": 0})
-    case.record("environment step", lambda: env.step(action))
+    case.record("environment step", lambda: env.step(action), peer=pendulum())
     case.record_storage(model)
 
 
@@ -110,6 +110,15 @@ def knapsack(rows: int, n: int) -> Any:
     return datasets.make_knapsack(rows, n_items=n, random_state=SEED)
 
 
+def sectors(rows: int, n: int) -> Any:
+    """The portfolio in cvxpy, with a cap on each asset and on each of four sectors."""
+    plain, X, y = portfolio(rows, n)
+    x, returns = cp.Variable(n, nonneg=True), cp.Parameter(n)
+    cost = plain.risk_aversion * cp.quad_form(x, cp.psd_wrap(plain.covariance)) - returns @ x
+    rules = [x.sum() == 1, x <= 0.3, *(x[sector::4].sum() <= 0.35 for sector in range(4))]
+    return from_cvxpy(cp.Problem(cp.Minimize(cost), rules), [returns]), X, y
+
+
 def power_flow(rows: int, case: str) -> Any:
     return datasets.make_acopf(case, rows, random_state=SEED)
 
@@ -117,6 +126,7 @@ def power_flow(rows: int, case: str) -> Any:
 GRIDS = [(300, "case9"), (6000, "case30"), (60_000, "case30"), (6000, "case300")]
 TASKS = {
     "portfolio": partial(task, "portfolio", portfolio, tenfold(6000, 40, 8)),
+    "sectors": partial(task, "cvxpy QP", sectors, tenfold(6000, 40, 8)),
     "nonconvex": partial(task, "nonconvex QP", nonconvex, tenfold(6000, 30, 8)),
     "knapsack": partial(task, "knapsack", knapsack, tenfold(2000, 20, 8)),
     "acopf": partial(task, "AC-OPF", power_flow, GRIDS, known=True),

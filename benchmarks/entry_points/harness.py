@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
+from benchmarks.control_envs import stepper
 from benchmarks.measure import seconds_per_call, timed
 
 #: No default was chosen on data from this seed.
@@ -38,6 +41,11 @@ def duration(seconds: float) -> str:
         if seconds * s >= 0.9995 or u == "ns"
     )
     return f"{seconds * scale:.3g} {unit}"
+
+
+def pendulum() -> tuple[str, Callable[[], Any]]:
+    """The baseline of an environment's step."""
+    return "Pendulum-v1", stepper(gymnasium.make("Pendulum-v1"))
 
 
 @dataclass

@@ -18,6 +18,8 @@ MARGIN = 0.005
 #: Past this share, a deeper violation costs ever less extra. Deep ones are mostly unavoidable, and
 #: at the full price their gradient drowns all else.
 DEEP = 0.1
+#: The observed values that one chunk of validation loops may hold.
+CHUNK_VALUES = 2**22
 
 
 @dataclass
@@ -88,8 +90,10 @@ class ClosedLoop(nn.Module):
         The first third is left out: from some starts no policy avoids a violation, and the price
         of that would drown what the policy can change.
         """
-        stretch = scenarios.stretch(rows, 0, min(n_steps, scenarios.n_steps))
-        costs = self(scenarios.starts[rows], *stretch).costs
+        n_steps = min(n_steps, scenarios.n_steps)
+        chunks = rows.split(max(1, CHUNK_VALUES // (n_steps * self.network.layout.size)))
+        runs = (self(scenarios.starts[c], *scenarios.stretch(c, 0, n_steps)) for c in chunks)
+        costs = torch.cat([run.costs for run in runs], 1)
         # One loop that runs away counts as bad, but must not hide how the others did.
         return float(costs[len(costs) // 3 :].nan_to_num(math.inf).clamp(max=1e3).mean())
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from ltof_gym.mpc.program import LinearProgram
 from ltof_gym.solvers import daqp
 from ltof_gym.solvers.solution import Status
-from ltof_gym.solvers.sparse import Answer
+from ltof_gym.solvers.sparse import Answer, Instance
 
 STATUSES: dict[int, Status] = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
 
@@ -130,6 +130,18 @@ class Daqp:
         self.gradient, self.upper, self.lower = np.split(self.values, [n, n + len(problem.sense)])
         self.model: Any = None
         self.seconds, self.is_warm = np.inf, False
+
+    def limits(self, p: np.ndarray) -> Instance:
+        """The constraints at `p` over the input variables alone, with no cost."""
+        problem, n = self.problem, len(self.gradient)
+        self.values[problem.varying] = problem.data.dot(p)
+        sides = [
+            np.where(abs(s) < daqp.INFINITY, s, np.copysign(np.inf, s))
+            for s in (self.lower, self.upper)
+        ]
+        box, rows = (tuple(side[part] for side in sides) for part in (slice(n), slice(n, None)))
+        binary, matrix = problem.sense[:n] > 0, sparse.csr_array(problem.matrix)
+        return Instance(sparse.csr_array((n, n)), np.zeros(n), box, matrix, rows, binary, 0.0)
 
     def __call__(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
         problem = self.problem

@@ -57,11 +57,11 @@ class LinearPlanner:
         weights = np.maximum(weights, 1e-6 * weights.max() or 1.0)
         # The relaxation is much quicker, and its violation is the least if integers can match it.
         for integral in (False, True) if program.binary.any() else (False,):
-            problem = least_violation(instance(program, p, None), weights, integral)
+            problem = least_violation(self._limits(p), weights, integral)
             safest, verdict = sparse.solve(problem, self._left())
             if safest is None:
                 return None, "time_limit" if verdict == "time_limit" else "failed"
-            violation = safest[program.size :].reshape(2, -1).sum(0)
+            violation = safest[-2 * len(weights) :].reshape(2, -1).sum(0)
             margin = np.zeros(program.matrix.shape[0])
             margin[program.state_rows] = violation + NEGLIGIBLE / 10
             plan, status = self._solve(p, margin, self._left())
@@ -77,6 +77,16 @@ class LinearPlanner:
             status = "failed" if status == "infeasible" else status
             return safest, "infeasible" if violated else status
         return plan, "infeasible" if violated else status
+
+    def _limits(self, p: np.ndarray) -> sparse.Instance:
+        """The constraints in their smaller form, which for many states is the one without them."""
+        if (
+            self.daqp
+            and self.daqp.problem.is_plain
+            and self.daqp.problem.matrix.size < self.program.dynamics.nnz
+        ):
+            return self.daqp.limits(p)
+        return instance(self.program, p, None)
 
     def _left(self) -> float:
         """The seconds that remain."""

@@ -80,7 +80,10 @@ def default_solver(problem: "Problem") -> RowSolver:
         cost, inequalities, equalities = problem.evaluate(x, params)
         return cost, *_split_redundant(inequalities, equalities, needed)
 
-    ipopt = Ipopt(formula, problem.lower, problem.upper, problem.n_parameters, problem.integrality)
+    rows = problem.linear_equalities.matrix
+    linear = problem.linear_inequalities.matrix, rows[needed[: len(rows)]]
+    domain = problem.lower, problem.upper, problem.n_parameters, problem.integrality
+    ipopt = Ipopt(formula, *domain, linear=linear)
     starts = starting_points(problem)
     return lambda params: ipopt.best(params, starts)[:2]
 

@@ -52,6 +52,9 @@ class Ipopt:
     integrality : ndarray of bool, optional
     options : mapping, optional
         IPOPT options, over the defaults.
+    linear : (ndarray, ndarray), optional
+        The constant Jacobians of the first inequalities and of the first equalities. Deriving a
+        dense one takes casadi time that grows with the cube of the variables.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class Ipopt:
         n_parameters: int,
         integrality: np.ndarray | None = None,
         options: Mapping[str, Any] | None = None,
+        linear: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
         import casadi
 
@@ -75,11 +79,19 @@ class Ipopt:
             "print_time": False,
             "show_eval_warnings": False,
             "calc_lam_p": False,
+            "no_nlp_grad": True,
         }
         self.integrality = np.zeros(len(lower), bool) if integrality is None else integrality
         name, tuning = "ipopt", {**OPTIONS, **(options or {})}
         if self.integrality.any():
             name, settings["discrete"] = "bonmin", self.integrality.tolist()
+        elif linear is not None:
+            blocks = []
+            for matrix, rows in zip(linear, (inequalities, equalities), strict=True):
+                blocks.append(casadi.sparsify(casadi.DM(matrix)).reshape((len(matrix), len(lower))))
+                blocks.append(casadi.jacobian(rows[len(matrix) :, :], x))
+            outputs = [constraints, casadi.vertcat(*blocks)]
+            settings["jac_g"] = casadi.Function("jac_g", [x, params], outputs)
         self.solver = casadi.nlpsol("solver", name, program, {**settings, name: tuning})
         floor = np.repeat([-np.inf, 0.0], [inequalities.numel(), equalities.numel()])
         sides = {"lbx": lower, "ubx": upper, "lbg": floor, "ubg": np.zeros(len(floor))}

@@ -1,15 +1,21 @@
 """Reading a plant's constructor arguments in each form that users give them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from ltof_gym._arrays import as_array, as_floats, as_psd_matrix, in_column_order, refuse_pairs
+from ltof_gym._settings import as_count
+
+#: The most states, inputs of one kind, or disturbances; and the most levels of an integer input.
+MAX_COUNT, MAX_LEVELS = 5_000, 100_000
 
 
 def as_names(names: Any, count: int | None, argument: str, prefix: str) -> tuple[str, ...]:
     """The given names, or `prefix` numbered from 1."""
+    size = len(names) if isinstance(names, Sized) and not isinstance(names, str) else count
+    as_count(size or 0, f"The number of {argument.removesuffix('_names')} entries", 0, MAX_COUNT)
     if names is None:
         return tuple(f"{prefix}{index + 1}" for index in range(count or 0))
     names = (names,) if isinstance(names, str) else tuple(names)
@@ -89,6 +95,8 @@ def as_levels(integer_values: Any) -> list[np.ndarray]:
     levels = []
     for index, values in enumerate(listed):
         name = f"integer_values[{index}]"
+        if isinstance(values, Sized):
+            as_count(len(values), f"The length of {name}", 0, MAX_LEVELS)
         values = sorted(values) if isinstance(values, set | frozenset) else values
         levels.append(np.unique(as_array(values, name, (None,))))
         if not len(levels[-1]):

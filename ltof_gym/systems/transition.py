@@ -64,16 +64,32 @@ class Transition(Specification):
             return self._formula
         return traced(self._formula, np.hstack(probe_rows(self.system)))
 
+    @cached_property
+    def _admit(self) -> Formula:
+        """`_admission`, traced by itself where only the states are too many for that."""
+        system = self.system
+        if system.n_actions <= MAX_TRACED_SIZE < system.n_states + system.n_actions:
+            return traced(self._admission, np.hstack(probe_rows(system)[1:3]))
+        return self._admission
+
+    def _admission(self, rows: Array) -> Array:
+        """From ``[memory, action]`` to the next memory, the action applied and its correction."""
+        system = self.system
+        memory, wanted = rows[:, : system.n_memory], rows[:, system.n_memory :]
+        action = system.actions.admissible(wanted, memory, nearest=True)
+        correction = ops.amax(ops.abs(action - wanted) / system.scales.action)
+        return ops.concatenate(
+            [system.actions.next_memory(memory, action), action, correction[:, None]]
+        )
+
     def _formula(self, rows: Array) -> Array:
         system, plant = self.system, self.plant
-        x, memory, wanted = rows[:, self.x], rows[:, self.memory], rows[:, self.action]
-        signals = rows[:, self.action.stop :]
-        action = system.actions.admissible(wanted, memory, nearest=True)
-        own = signals[:, : system.n_disturbances]
-        unused = np.zeros((len(rows), plant.n_signals - plant.n_disturbances))
-        after = plant.step(x, action, signals if plant is system else np.hstack([own, unused]))
+        x, memory, signals = rows[:, self.x], rows[:, self.memory], rows[:, self.action.stop :]
+        admitted = self._admit(rows[:, self.memory.start : self.action.stop].copy())
+        action, felt = admitted[:, memory.shape[1] : -1], signals
+        if plant is not system:
+            unused = np.zeros((len(rows), plant.n_signals - plant.n_disturbances))
+            felt = np.hstack([signals[:, : system.n_disturbances], unused])
+        parts = [plant.step(x, action, felt), admitted[:, :-1], system.violation(x, signals)]
         cost = system.stage_cost(x, action, signals, memory)
-        correction = ops.amax(ops.abs(action - wanted) / system.scales.action)
-        parts = [after, system.actions.next_memory(memory, action), action]
-        parts += [system.violation(x, signals), cost[:, None], correction[:, None]]
-        return ops.concatenate(parts)
+        return ops.concatenate([*parts, cost[:, None], admitted[:, -1:]])

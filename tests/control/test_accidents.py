@@ -1,5 +1,7 @@
 """Plants and logs as written by accident: each gives the right answer, or names its cause."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.random_plants import random_plant
 from estimators import DPCPolicy, MPCPolicy, compare, save
 from ltof_gym import ops, simulate
 from ltof_gym.datasets import make_scenarios
@@ -150,6 +153,30 @@ def test_a_labelled_weight_is_matched_by_name():
 def test_a_misread_argument_is_explained(changes, cause):
     with pytest.raises(ValueError, match=cause):
         stores(**changes)
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"n_states": 10**9}, {"n_inputs": 10**9}, {"integer_values": [range(10**12)]}]
+)
+def test_a_size_past_the_limit_is_refused_before_allocating(sizes):
+    with pytest.raises(ValueError, match=r"from 0 to (5|100),000"):
+        ControlSystem(**{"n_states": 1, "n_inputs": 1} | sizes)
+
+
+def test_a_plant_of_many_states_steps_and_plans_as_a_small_one_does(monkeypatch):
+    plant = random_plant(3, n_states=45, n_inputs=2, n_integers=1)
+    system, loads = plant.system, plant.train[:6]
+    start = system.scales.state_center + 3 * system.scales.state
+
+    def run(system):
+        return simulate(system, MPCPolicy(system, 3, relax=True).fit(), loads, start)
+
+    large = run(copy.deepcopy(system))
+    monkeypatch.setattr("ltof_gym.systems.transition.MAX_TRACED_SIZE", 0)
+    monkeypatch.setattr("ltof_gym.mpc.linear.MAX_DENSE_VARIABLES", 0)
+    plain = run(system)
+    assert large.statuses[0, 0] == "infeasible"
+    np.testing.assert_allclose(large.priced_costs, plain.priced_costs, rtol=1e-4)
 
 
 def test_a_built_model_cannot_be_half_changed():
