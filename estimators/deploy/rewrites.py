@@ -108,6 +108,12 @@ def _scaled(sign: float) -> Callable[..., Tensor]:
     return lambda x, y, alpha=1: NotImplemented if alpha == 1 else x + y * (sign * alpha)
 
 
+def _scaled_product(
+    bias: Tensor, x: Tensor, y: Tensor, beta: float = 1, alpha: float = 1
+) -> Tensor:
+    return NotImplemented if beta == alpha == 1 else torch.addmm(bias * beta, x, y * alpha)
+
+
 #: A rule that returns NotImplemented leaves the operator to the program's own instruction.
 REWRITES: dict[str, Callable[..., Any]] = {
     "add": _scaled(1),
@@ -156,6 +162,9 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "index_select": lambda x, dim, index: x.movedim(dim, 0)[index].movedim(0, dim),
     "index_add": _index_add,
     "scatter": _scatter,
+    # Torch's own rules for these two import its compiler, which takes a second.
+    "addcmul": lambda x, y, z, value=1: x + y * z * value,
+    "addmm": _scaled_product,
     "mv": lambda matrix, x: (matrix @ x[:, None])[:, 0],
     "dot": lambda x, y: (x * y).sum(),
     "bmm": lambda x, y: (x[:, :, None] * y.mT[:, None]).sum(-1),

@@ -157,7 +157,7 @@ class _Tracer(TorchDispatchMode):
             return self.along(name, func(*args, **kwargs), args[0], args[1] if args[1:] else None)
         if name == "sort":
             return self.sort(func(*args, **kwargs), *args, **kwargs)
-        if name in ("mm", "addmm") and not kwargs:
+        if name in ("mm", "addmm"):
             return self.product(
                 func(*args), args[-2], args[-1], args[0] if name == "addmm" else 0.0
             )

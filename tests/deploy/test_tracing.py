@@ -1,5 +1,7 @@
 """Traced programs against torch itself, in each of the three back ends."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -152,3 +154,16 @@ def test_one_step_serves_several_threads(rows):
     runner, many = Runner(MODULES["mlp"], WIDTH), np.tile(rows, (30, 1))
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal(list(pool.map(runner.step(), many)), runner(many))
+
+
+def test_fitting_and_predicting_never_import_torchs_compiler():
+    script = """
+import sys
+from estimators import DPCPolicy
+from ltof_gym.datasets import make_scenarios
+from ltof_gym.systems import building
+X, y = make_scenarios(building(), 2, n_samples=10)
+DPCPolicy(building(), 2, epochs=1).fit(X, y).predict(X)
+assert "torch._dynamo" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
