@@ -103,6 +103,15 @@ class DPCPolicy(LearnedPolicy):
         """Train from the observations `X` and, if given, the signals `y` that followed each.
 
         Without `y`, a scenario is continued by the previews of later rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_steps * n_signals), optional
+
+        Returns
+        -------
+        self
         """
         if self.recipe not in list(RECIPES):
             raise ValueError(f"recipe must be one of {list(RECIPES)}, not {self.recipe!r}.")

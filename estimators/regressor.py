@@ -107,7 +107,17 @@ class LtOFRegressor(NeuralEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Train on features `X` and true parameters `y`, or on parameters `X` alone."""
+        """Train on features `X` and true parameters `y`, or on parameters `X` alone.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters), optional
+
+        Returns
+        -------
+        self
+        """
         with self._fitting() as rng:
             task = self._new_task(X, y, rng)
             task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
@@ -127,7 +137,16 @@ class LtOFRegressor(NeuralEstimator):
         return self
 
     def predict_unrestored(self, X: Any) -> Any:
-        """The method's own decisions, before the feasibility layer. They may be infeasible."""
+        """The method's own decisions, before the feasibility layer. They may be infeasible.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_variables)
+        """
         rows = prediction_rows(self, X)
         decider = self._decider
         x = Runner(decider.model, rows.shape[1])(rows)

@@ -51,6 +51,18 @@ def assess(problem: Problem, x: Any, params: Any, *, n_jobs: int | None = None) 
     An infeasible decision earns nothing for undercutting the optimum, and pays for its
     violations. A row that the reference solver can't solve raises an error.
 
+    Parameters
+    ----------
+    problem : Problem
+    x : array-like of shape (rows, n_variables)
+    params : array-like of shape (rows, n_parameters)
+    n_jobs : int, optional
+        The joblib workers for the reference solves.
+
+    Returns
+    -------
+    Assessment
+
     Examples
     --------
     >>> from ltof_gym.problems import Portfolio
@@ -72,17 +84,51 @@ def assess(problem: Problem, x: Any, params: Any, *, n_jobs: int | None = None) 
 
 
 def regret(problem: Problem, x: Any, params: Any) -> np.ndarray:
-    """Each row's regret. See `assess`."""
+    """Each row's regret. See `assess`.
+
+    Parameters
+    ----------
+    problem : Problem
+    x : array-like of shape (rows, n_variables)
+    params : array-like of shape (rows, n_parameters)
+
+    Returns
+    -------
+    ndarray of shape (rows,)
+    """
     return assess(problem, x, params).regret
 
 
 def relative_regret(problem: Problem, x: Any, params: Any, sample_weight: Any = None) -> float:
-    """Total regret over the total absolute optimum. See `assess`."""
+    """Total regret over the total absolute optimum. See `assess`.
+
+    Parameters
+    ----------
+    problem : Problem
+    x : array-like of shape (rows, n_variables)
+    params : array-like of shape (rows, n_parameters)
+    sample_weight : array-like of shape (rows,), optional
+
+    Returns
+    -------
+    float
+    """
     return assess(problem, x, params).relative_regret(sample_weight)
 
 
 def feasible_share(problem: Problem, x: Any, params: Any) -> float:
-    """The share of rows whose worst violation is within the problem's tolerance."""
+    """The share of rows whose worst violation is within the problem's tolerance.
+
+    Parameters
+    ----------
+    problem : Problem
+    x : array-like of shape (rows, n_variables)
+    params : array-like of shape (rows, n_parameters)
+
+    Returns
+    -------
+    float
+    """
     problem, x = problem.before_recourse(problem.check_decisions(x))
     return float(np.mean(problem.violation(x, params) <= problem.tolerance))
 
@@ -98,6 +144,15 @@ def violation_prices(problem: Problem, params: np.ndarray) -> np.ndarray:
     This is the problem's `violation_price` if it has one. Otherwise it is ten times the steepest
     slope of the cost over the slope of the constraint, at the optima of a few rows of `params`,
     so it follows the units of both.
+
+    Parameters
+    ----------
+    problem : Problem
+    params : ndarray of shape (rows, n_parameters)
+
+    Returns
+    -------
+    ndarray of shape (n_constraints + n_variables,)
     """
     n = problem.n_variables
     if problem.violation_price is not None:

@@ -19,7 +19,7 @@ from ltof_gym.scorers import make_regret_scorer
 
 TEST_ROWS = 500
 #: The reference solver's time, in seconds, that sets how many rows are scored.
-SOLVING_BUDGET = 0.75
+SOLVING_BUDGET = 1.0
 
 
 def fastest_solver(problem: Problem) -> tuple[str, Callable[[np.ndarray], Any]]:
@@ -34,8 +34,11 @@ def measure(case: Case, problem: Problem, X: np.ndarray, y: np.ndarray, known: b
     training, test = (X[:-TEST_ROWS], None if known else y[:-TEST_ROWS]), X[-TEST_ROWS:]
     truth = y[-TEST_ROWS:]
     (name, solver), building = timed(lambda: fastest_solver(problem))
-    few = int(np.clip(SOLVING_BUDGET / timed(lambda: [*map(solver, truth[:3])])[1], 3, 250))
-    solving = seconds_per_call(lambda: [*map(solver, truth[:few])], 0.1) / few
+    solver(truth[0])
+    few = int(np.clip(SOLVING_BUDGET / timed(lambda: solver(truth[0]))[1], 12, 1000)) // 4
+    # A verdict of "infeasible" is slow, and would flatter us.
+    solvable = truth[:few][problem.solve(truth[:few], cache=False).solved] if known else truth[:few]
+    solving = seconds_per_call(lambda: [*map(solver, solvable)], 0.1) / len(solvable)
 
     two_stage = TwoStageRegressor(problem, random_state=0).fit(*training)
     peer = ("5,000 solves", 5000 * solving) if known else ("two-stage", two_stage.fit_seconds_)

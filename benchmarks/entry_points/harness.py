@@ -1,5 +1,6 @@
 """Measuring one entry point beside its peer, and printing it as a row of a table."""
 
+import ctypes
 import re
 import tempfile
 from collections.abc import Callable
@@ -26,7 +27,9 @@ def _megabytes(field: str) -> float:
 
 
 def with_peak(work: Callable[[], Any]) -> tuple[Any, float, float]:
-    """The result, the seconds, and how far the process's memory rose, in megabytes. Linux only."""
+    """The result, the seconds, and how far the process's memory rose, in megabytes. Needs glibc."""
+    # Memory that was freed but kept by the allocator would hide the rise.
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = _megabytes("VmRSS")
     result, seconds = timed(work)

@@ -84,7 +84,17 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Train on features `X` and true parameters `y`."""
+        """Train on features `X` and true parameters `y`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters)
+
+        Returns
+        -------
+        self
+        """
         if y is None:
             raise ValueError("EPORegressor requires y to be passed, but the target y is None.")
         if self.loss not in ("auto", "regret", "spo+"):

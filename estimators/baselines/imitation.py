@@ -86,7 +86,17 @@ class ImitationPolicy(LearnedPolicy):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Solve the observations `X`, and learn the actions. `y` is as for `DPCPolicy`."""
+        """Solve the observations `X`, and learn the actions. `y` is as for `DPCPolicy`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_steps * n_signals), optional
+
+        Returns
+        -------
+        self
+        """
         budget = as_limit(self.label_seconds, "label_seconds")
         as_rounding(self.rounding)
         with all_or_nothing(self), seeded(self.random_state) as rng:

@@ -78,7 +78,17 @@ class MPCPolicy(ControlEstimator):
         self.n_jobs = n_jobs
 
     def fit(self, X: Any = None, y: Any = None) -> Self:
-        """Build the problem. Nothing is learned, so `X` is only checked and may be left out."""
+        """Build the problem. Nothing is learned, so `X` is only checked and may be left out.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features), optional
+        y : ignored
+
+        Returns
+        -------
+        self
+        """
         with all_or_nothing(self):
             settings = (self.relax, self.time_limit, self.terminal_bounds)
             controller = self.controller_ = Controller(self.system, self.horizon, *settings)
@@ -91,7 +101,16 @@ class MPCPolicy(ControlEstimator):
     horizon_ = property(lambda self: self.controller_.horizon)  # type: ignore[assignment]
 
     def solve(self, X: Any) -> Solution:
-        """The action for each row, with the cost of its plan, its status and its time."""
+        """The action for each row, with the cost of its plan, its status and its time.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        Solution
+        """
         rows = prediction_rows(self, X)
         jobs = [
             (self.controller_, rows[i : i + CHUNK_ROWS]) for i in range(0, len(rows), CHUNK_ROWS)
@@ -100,7 +119,16 @@ class MPCPolicy(ControlEstimator):
         return Solution(*(np.concatenate(part) for part in parts))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The action ``[u, delta]`` for each row. Warns of any row that was not solved."""
+        """The action ``[u, delta]`` for each row. Warns of any row that was not solved.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_actions)
+        """
         solution = self.solve(X)
         unsolved = Counter(status for status in solution.status.tolist() if status not in SOLVED)
         if unsolved:

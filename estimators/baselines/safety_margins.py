@@ -65,7 +65,17 @@ class SafetyMarginRegressor(DecisionEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the loads `y` to the features `X`, and tune the margins."""
+        """Fit the loads `y` to the features `X`, and tune the margins.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters)
+
+        Returns
+        -------
+        self
+        """
         with self._fitting() as rng:
             self._fit(X, y, rng)
         return self

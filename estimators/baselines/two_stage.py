@@ -68,7 +68,17 @@ class TwoStageRegressor(SolvingEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Fit the parameters `y` to the features `X`. Without `y`, `predict` only solves."""
+        """Fit the parameters `y` to the features `X`. Without `y`, `predict` only solves.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters), optional
+
+        Returns
+        -------
+        self
+        """
         if self.regressor is not None and self.network is not None:
             raise ValueError("Give either regressor or network, not both.")
         with self._fitting() as rng:

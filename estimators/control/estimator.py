@@ -33,7 +33,16 @@ class LearnedPolicy(ControlEstimator):
     warm_start: bool
 
     def predict(self, X: Any) -> np.ndarray:
-        """The admissible action ``[u, delta]`` for each observation."""
+        """The admissible action ``[u, delta]`` for each observation.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_actions)
+        """
         rows = prediction_rows(self, X, chunked=True)
         return self.runner_(rows) if self.repair_ is None else in_chunks(self._repaired, rows)
 

@@ -53,7 +53,7 @@ class Scenarios(nn.Module):
         x, previews, memory = layout.split(X[kept])
         if system.n_signals:
             steps = futures[kept].reshape(-1, system.n_signals)
-            limits = usual_range(steps, "the signals", system.signal_names)
+            limits = usual_range(steps, "the signals", system.signal_names, futures.shape[1])
             if np.isfinite(limits).any():
                 futures, previews = futures.clip(*limits), previews.clip(*limits)
         errors = previews - futures[kept, :horizon]

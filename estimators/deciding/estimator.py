@@ -69,6 +69,15 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     def predict(self, X: Any) -> Any:
         """The decision for each row of `X`.
 
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_variables)
+            A DataFrame after ``set_output(transform="pandas")``.
+
         Raises
         ------
         ValueError
@@ -80,18 +89,49 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         return self._as_output(x, X, self.problem_.variable_names)
 
     def decide(self, X: Any) -> Decisions:
-        """Like `predict`, with a status for each row, and NaN for a row that failed."""
+        """Like `predict`, with a status for each row, and NaN for a row that failed.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        Decisions
+        """
         x, outcomes = self._decide_all(prediction_rows(self, X, chunked=True))
         return Decisions(x, STATUS_NAMES[outcomes])
 
     def predict_parameters(self, X: Any) -> Any:
-        """An estimate of `y` for each row of `X`."""
+        """An estimate of `y` for each row of `X`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_parameters)
+        """
         rows = prediction_rows(self, X)
         params = rows.copy() if self.known_ else self._estimate(rows)
         return self._as_output(params, X, self.parameter_names_)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The negative relative regret of ``predict(X)`` under the true parameters `y`."""
+        """The negative relative regret of ``predict(X)`` under the true parameters `y`.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters), optional
+            Left out only if `fit` had none.
+        sample_weight : array-like of shape (rows,), optional
+
+        Returns
+        -------
+        float
+            At most 0, which is optimal.
+        """
         x = self.predict(X)
         if y is None and not self.known_:
             raise ValueError("score needs the true parameters y, because fit was given them.")

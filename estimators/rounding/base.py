@@ -103,5 +103,15 @@ def pick(levels: Tensor, index: Tensor) -> Tensor:
 
 
 def straight_through(hard: Tensor, soft: Tensor) -> Tensor:
-    """Exactly the value of `hard`, with the gradient of `soft`."""
+    """Exactly the value of `hard`, with the gradient of `soft`.
+
+    Parameters
+    ----------
+    hard, soft : Tensor
+        Of one shape.
+
+    Returns
+    -------
+    Tensor
+    """
     return hard + (soft - soft.detach()) if soft.requires_grad else hard

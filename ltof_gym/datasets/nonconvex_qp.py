@@ -57,8 +57,17 @@ def make_dc3_benchmark(
 ) -> tuple[NonconvexQP, np.ndarray, np.ndarray]:
     """The nonconvex benchmark of Donti, Rolnick and Kolter (2021), where `b` is the input.
 
-    The arguments are those of `make_nonconvex_qp`. Nothing is unknown, so `X` and `y` both hold
-    `b`, and ``fit(X)`` is the way to train.
+    Nothing is unknown, so `X` and `y` both hold `b`, and ``fit(X)`` is the way to train.
+
+    Parameters
+    ----------
+    n_samples, n_variables, n_equalities, n_inequalities, random_state
+        As for `make_nonconvex_qp`.
+
+    Returns
+    -------
+    problem : NonconvexQP
+    X, y : ndarray of shape (n_samples, n_equalities)
     """
     model, draws = generator(random_state, n_samples, n_variables).spawn(2)
     Q, A, G, h = _matrices(model, n_variables, n_equalities, n_inequalities)

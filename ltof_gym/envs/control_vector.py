@@ -18,10 +18,16 @@ MAX_OBSERVED_VALUES = 200_000_000
 
 
 class ControlVectorEnv(VectorEnv):
-    """`num_envs` copies of `ControlEnv`, whose other arguments it takes.
+    """`num_envs` copies of `ControlEnv`, stepped as one array.
 
     As in Gymnasium's own vector environments, the step after an episode's last one resets that
     copy: it ignores the action, and pays no reward.
+
+    Parameters
+    ----------
+    system, horizon, disturbances, n_steps, render_mode
+        As for `ControlEnv`.
+    num_envs : int, default=1
     """
 
     metadata = {**RENDER, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012

@@ -130,6 +130,12 @@ class DecisionVectorEnv(VectorEnv):
 
     Every step ends every episode, so it returns the next episodes' observations. What the single
     environment puts in `info` is under ``info["final_info"]``.
+
+    Parameters
+    ----------
+    problem, X, y, regret, render_mode
+        As for `DecisionEnv`.
+    num_envs : int, default=1
     """
 
     metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]

@@ -13,6 +13,11 @@ class HybridActions(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorAr
     Each entry of ``integer`` is a position among that input's sorted levels. A plant without one
     kind of input has no such key.
 
+    Parameters
+    ----------
+    env : Env
+        A `ControlEnv`, which may be wrapped.
+
     Examples
     --------
     >>> env = HybridActions(gymnasium.make("ltof_gym/Building-v0"))

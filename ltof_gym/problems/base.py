@@ -132,7 +132,18 @@ class Problem(Specification, ABC):
 
     @abstractmethod
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The objective of each row, in the problem's own sense."""
+        """The objective of each row, in the problem's own sense.
+
+        Parameters
+        ----------
+        x : array of shape (rows, n_variables)
+        params : array of shape (rows, n_parameters)
+            Both are NumPy arrays, torch tensors or solver symbols.
+
+        Returns
+        -------
+        array of shape (rows,)
+        """
 
     def inequalities(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """Further constraints ``<= 0``, of shape (rows, any)."""
@@ -179,7 +190,18 @@ class Problem(Specification, ABC):
         return cost, np.maximum(violations, 0.0, out=violations)
 
     def violation(self, x: Any, params: Any) -> np.ndarray:
-        """The worst violation in each row, bounds and integrality included; 0 if feasible."""
+        """The worst violation in each row, bounds and integrality included; 0 if feasible.
+
+        Parameters
+        ----------
+        x : array-like of shape (rows, n_variables)
+        params : array-like of shape (rows, n_parameters)
+            A single row of either is repeated.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
         return self.cost_and_violations(*self.check_rows(x, params))[1].max(1)
 
     def solve(self, params: Any, *, n_jobs: int | None = None, cache: bool = True) -> Solution:
@@ -192,6 +214,10 @@ class Problem(Specification, ABC):
             The number of joblib workers; by default what ``joblib.parallel_config`` says.
         cache : bool, default=True
             Reuse rows that this process has solved for a problem of the same content.
+
+        Returns
+        -------
+        Solution
         """
         return solving.solve(self, self.check_parameters(params), n_jobs, cache)
 
@@ -204,6 +230,15 @@ class Problem(Specification, ABC):
 
         Without `params`, only the constraints that hold no parameter apply. The distance is
         Euclidean, or the sum of absolute changes where there are integers.
+
+        Parameters
+        ----------
+        x : array-like of shape (rows, n_variables)
+        params : array-like of shape (rows, n_parameters), optional
+
+        Returns
+        -------
+        Solution
         """
         if params is None:
             return solving.nearest(self, self.check_decisions(x), None)

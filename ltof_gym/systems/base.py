@@ -175,7 +175,20 @@ class ControlSystem(HasConstants):
         return f"{type(self).__name__}({', '.join(f'{k}={list(v)}' for k, v in groups.items())})"
 
     def dynamics(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
-        """The next state, for arguments of one row a case. Subclasses write this."""
+        """The next state, for arguments of one row a case. Subclasses write this.
+
+        Parameters
+        ----------
+        x : array of shape (rows, n_states)
+        u : array of shape (rows, n_inputs)
+        delta : array of shape (rows, n_integers)
+            Between its levels in training and in a relaxation.
+        d : array of shape (rows, n_disturbances)
+
+        Returns
+        -------
+        array of shape (rows, n_states)
+        """
         raise NotImplementedError(f"{type(self).__name__} must define dynamics(x, u, delta, d).")
 
     def power(self, x: Array, u: Array, delta: Array, d: Array) -> Array:

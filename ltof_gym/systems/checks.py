@@ -40,6 +40,10 @@ def check_system(system: ControlSystem) -> None:
     with gradients that match finite differences. Some input must move the states, every unstable
     mode must be within the inputs' reach, and something must have a cost.
 
+    Parameters
+    ----------
+    system : ControlSystem
+
     Raises
     ------
     ValueError

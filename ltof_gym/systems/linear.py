@@ -101,6 +101,19 @@ class LinearSystem(ControlSystem):
 
         The matrices are per second, and inputs are held over each `sample_time`. Weights and
         limits in `options` are per step.
+
+        Parameters
+        ----------
+        A, B_u, B_delta, E, offset
+            As for `LinearSystem`.
+        sample_time : float or time delta
+            Seconds in one step.
+        **options
+            The other arguments of `LinearSystem`.
+
+        Returns
+        -------
+        LinearSystem
         """
         from scipy.linalg import expm, matrix_balance
 

@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from estimators import LtOFRegressor
+from ltof_gym._glitches import without_glitches
 from ltof_gym.problems import Portfolio
 from ltof_gym.scorers import make_regret_scorer
 from tests.decisions.zoo import Nearest, noisy_data
@@ -33,6 +34,16 @@ def test_one_stray_value_is_named_and_costs_little(clean, spoiled):
     with pytest.warns(UserWarning, match=f"of {spoiled} holds -9999"):
         model = quick().fit(**data)
     assert model.score(X, Y) > clean.score(X, Y) - 0.01
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_extreme_that_recurs_is_kept_unless_it_is_a_code():
+    prices = np.random.default_rng(0).uniform(20, 60, (500, 1))
+    prices[::100] = 9000
+    assert without_glitches(prices, "y").max() == 9000
+    prices[::100] = 9999.9
+    with pytest.warns(UserWarning, match="9999.9"):
+        assert without_glitches(prices, "y").max() < 60
 
 
 def test_heavy_tailed_features_are_learned(clean):

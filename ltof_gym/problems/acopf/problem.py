@@ -137,7 +137,18 @@ class ACOPF(Problem):
         return worst
 
     def operating_point(self, x: Any, params: Any) -> OperatingPoint:
-        """Run the power flow of set-points `x` under the loads `params`."""
+        """Run the power flow of set-points `x` under the loads `params`.
+
+        Parameters
+        ----------
+        x : array-like of shape (rows, n_variables)
+        params : array-like of shape (rows, n_parameters)
+            Each bus's active load in MW, then each bus's reactive load in MVAr.
+
+        Returns
+        -------
+        OperatingPoint
+        """
         x, params = self.check_rows(x, params)
         form, slots = self.formulation, len(self.formulation.held)
         values, converged = self._quantities(x, params, np.arange(2 * slots))
@@ -149,7 +160,19 @@ class ACOPF(Problem):
         return OperatingPoint(pg, qg, vm, np.degrees(va), converged)
 
     def write_decision(self, net: Any, x: Any, params: Any) -> Any:
-        """A copy of the pandapower `net` with one row's set-points and loads, ready for `runpp`."""
+        """A copy of the pandapower `net` with one row's set-points and loads, ready for `runpp`.
+
+        Parameters
+        ----------
+        net : pandapowerNet
+            The net from which this problem was built.
+        x : array-like of shape (n_variables,)
+        params : array-like of shape (n_parameters,)
+
+        Returns
+        -------
+        pandapowerNet
+        """
         from ltof_gym.problems.acopf.pandapower_net import write_pandapower
 
         x, params = self.check_rows(x, params)

@@ -62,12 +62,31 @@ class CvxpyProblem(Problem):
         )
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
-        """Decisions by variable name, each in its shape behind the axis of rows, if any."""
+        """Decisions by variable name, each in its shape behind the axis of rows, if any.
+
+        Parameters
+        ----------
+        x : array-like of shape (rows, n_variables) or (n_variables,)
+
+        Returns
+        -------
+        dict of ndarray
+        """
         rows = self.check_decisions(x)
         return self.variables.unpack(rows[0] if np.ndim(x) == 1 else rows)
 
     def pack_parameters(self, **arrays: Any) -> np.ndarray:
-        """Rows of parameters from arrays by name, each with or without an axis of rows."""
+        """Rows of parameters from arrays by name, each with or without an axis of rows.
+
+        Parameters
+        ----------
+        **arrays : array-like
+            One for each parameter, under its cvxpy name.
+
+        Returns
+        -------
+        ndarray of shape (rows, n_parameters)
+        """
         return self.parameters.pack(arrays)
 
     @cached_property
