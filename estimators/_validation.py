@@ -26,7 +26,18 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
 
 def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     """`X` as finite float64 rows; records its width and column names on the estimator."""
-    return as_floats(validate_data(estimator, _unmasked(X), dtype=np.float64), "X")
+    rows = as_floats(validate_data(estimator, _unmasked(X), dtype=np.float64), "X")
+    # scikit-learn keeps only labels that are text.
+    vars(estimator).pop("_labels", None)
+    if not hasattr(estimator, "feature_names_in_") and (labels := column_names(X)):
+        estimator._labels = labels
+    return rows
+
+
+def column_names(table: Any) -> list[str]:
+    """A table's labels as text; none if they only count its columns from zero."""
+    labels = list(getattr(table, "columns", ()))
+    return [] if labels == list(range(len(labels))) else [str(label) for label in labels]
 
 
 def refuse_standardized(rows: np.ndarray, meaning: str) -> None:
@@ -49,7 +60,9 @@ def _unmasked(X: Any) -> Any:
 def input_names(estimator: Any) -> Sequence[str] | None:
     """The names of a row's entries: those seen in `fit`, or else the problem's or plant's own."""
     seen = vars(estimator).get("feature_names_in_")
-    return estimator._own_input_names() if seen is None else seen.tolist()
+    if seen is not None:
+        return seen.tolist()
+    return vars(estimator).get("_labels") or estimator._own_input_names()
 
 
 def prediction_rows(estimator: BaseEstimator, X: Any, *, chunked: bool = False) -> np.ndarray:

@@ -171,7 +171,13 @@ class _SolveEstimates(SolvingEstimator):
         """Learns nothing: only the mean of the estimates is taken from `X`."""
         fitted = self.fitted
         self.mean_parameters_ = np.asarray(fitted.predict_parameters(X)).mean(0)
-        for name in ("n_features_in_", "feature_names_in_", "parameter_names_", "problem_"):
+        for name in (
+            "n_features_in_",
+            "feature_names_in_",
+            "_labels",
+            "parameter_names_",
+            "problem_",
+        ):
             if hasattr(fitted, name):
                 setattr(self, name, getattr(fitted, name))
         return self

@@ -145,8 +145,13 @@ def as_bounds(bounds: Any, name: str, length: int) -> tuple[np.ndarray, np.ndarr
     return lower, upper
 
 
-def as_psd_matrix(values: Any, name: str, size: int | None = None) -> np.ndarray:
-    """A symmetric positive semidefinite copy of `values`."""
+def as_psd_matrix(
+    values: Any, name: str, size: int | None = None, *, rounded: bool = False
+) -> np.ndarray:
+    """A symmetric positive semidefinite copy of `values`.
+
+    If it may be `rounded`, a negative eigenvalue that its few decimals explain is mended.
+    """
     matrix = as_array(values, name, (size, size))
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{name} must be square, but has shape {matrix.shape}.")
@@ -159,12 +164,12 @@ def as_psd_matrix(values: Any, name: str, size: int | None = None) -> np.ndarray
     matrix = (matrix + matrix.T) / 2
     if not matrix.size or (values := np.linalg.eigvalsh(unitless))[0] >= -1e-6:
         return matrix
-    # A singular matrix that was written out to a few decimals is slightly indefinite.
     decimals = next((d for d in range(16) if np.allclose(matrix.round(d), matrix, 1e-14, 0)), 16)
     own, axes = np.linalg.eigh(matrix)
-    if -own[0] > np.sqrt(len(matrix)) * 10.0**-decimals or -values[0] > 0.02 * values[-1]:
+    slight = -own[0] <= np.sqrt(len(matrix)) * 10.0**-decimals and -values[0] <= 0.02 * values[-1]
+    if not (rounded and decimals and slight):
+        hint = " Columns with different missing rows can cause one." if rounded else ""
         raise ValueError(
-            f"{name} must be positive semidefinite, but has the eigenvalue {own[0]:.3g}. "
-            "A covariance gets one from columns with different missing rows."
+            f"{name} must be positive semidefinite, but has the eigenvalue {own[0]:.3g}.{hint}"
         )
     return matrix - axes * np.minimum(own, 0.0) @ axes.T

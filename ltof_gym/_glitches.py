@@ -11,7 +11,7 @@ GAP = 10.0
 MAX_DISTINCT = 3
 #: An extreme that recurs is real, like a price cap, unless it is a code for "missing" in at most
 #: this share of the rows. Codes are these, a run of nines, or a fill value of 1e20 or more.
-CODES, MAX_SHARE = (0, 1, 2**15, 2**15 - 1, 2**16 - 1, 2**31, 2**31 - 1, 2**32 - 1), 0.05
+CODES, MAX_SHARE = (2**15, 2**15 - 1, 2**16 - 1, 2**31, 2**31 - 1, 2**32 - 1), 0.05
 #: Fewer other values than this say too little about what is usual.
 MIN_OTHERS = 16
 
@@ -65,4 +65,4 @@ def _limits(column: np.ndarray, copies: int) -> tuple[float, float]:
 
 def _is_code(value: float) -> bool:
     size = abs(value)
-    return size in CODES or size >= 1e20 or set(f"{size:.12g}") <= {"9", "."}
+    return size in CODES or size >= 1e20 or (size >= 99 and set(f"{size:.12g}") <= {"9", "."})

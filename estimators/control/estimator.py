@@ -86,7 +86,7 @@ class LearnedPolicy(ControlEstimator):
                     "they were then."
                 )
             parts = copy.deepcopy(self.networks_)
-            X = in_column_order(X, getattr(self, "feature_names_in_", None))
+            X = in_column_order(X, input_names(self))
         return self._fitting_rows(X), parts
 
     def _structure(self) -> dict[str, Any]:

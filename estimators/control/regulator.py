@@ -10,7 +10,7 @@ from torch import Tensor
 
 from estimators.control.units import Units, lag_basis
 from ltof_gym.systems import ControlSystem, is_linear
-from ltof_gym.systems.scales import FLAT, linearize
+from ltof_gym.systems.linearization import FLAT, linearize
 
 DISCOUNT = 0.9999
 RIDGE = 10.0

@@ -11,7 +11,7 @@ from estimators.control.network import PolicyNetwork
 from estimators.control.safety import Room, retreats
 from estimators.control.scenarios import Scenarios
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems.scales import linearize
+from ltof_gym.systems.linearization import linearize
 
 #: Training narrows the state bounds by this share of each state's scale.
 MARGIN = 0.005

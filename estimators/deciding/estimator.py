@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted
 from estimators._training import seeded
 from estimators._validation import (
     all_or_nothing,
+    column_names,
     fitting_rows,
     input_names,
     prediction_rows,
@@ -206,15 +207,15 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
                 f"Without y, X must hold the problem's {problem.n_parameters} parameters, but it "
                 f"has {rows.shape[1]} columns. To learn from features, call fit(X, y)."
             )
-        names, given = problem.parameter_names, _column_names(X if y is None else y)
+        names, given = problem.parameter_names, column_names(X if y is None else y)
         _require_whole_match(given, names)
         self.parameter_names_ = given if given and set(given) != set(names) else list(names)
         params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
         check_consistent_length(rows, params)
         if y is None:
             refuse_standardized(rows, "the problem's parameters")
-        rows = without_glitches(rows, "X", vars(self).get("feature_names_in_"))
-        return rows, rows if y is None else without_glitches(params, "y", self.parameter_names_)
+        params = without_glitches(params, "X" if y is None else "y", self.parameter_names_)
+        return params if y is None else rows, params
 
     def _decide_all(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         problem = self.problem_
@@ -255,7 +256,7 @@ def only(x: np.ndarray, outcome: np.ndarray | Outcome) -> np.ndarray:
 
 def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
     """`y` as checked rows. A table's columns are put in the order of `names`."""
-    _require_whole_match(_column_names(y), names)
+    _require_whole_match(column_names(y), names)
     return as_rows(np.asanyarray(in_column_order(y, names)), "y", problem.n_parameters)
 
 
@@ -268,8 +269,3 @@ def _require_whole_match(given: list[str], names: list[str]) -> None:
             "The parameters' columns match their names only in part. "
             f"Missing: {sorted(missing)}. Unknown: {sorted(unknown)}."
         )
-
-
-def _column_names(table: Any) -> list[str]:
-    labels = list(getattr(table, "columns", ()))
-    return [] if labels == list(range(len(labels))) else [str(label) for label in labels]

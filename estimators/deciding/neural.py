@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from estimators._validation import prediction_rows
+from estimators._validation import input_names, prediction_rows
 from estimators.deciding.estimator import DecisionEstimator
 from estimators.fitting.networks import ScaledNetwork
 from estimators.fitting.task import Task
@@ -24,7 +24,7 @@ class NeuralEstimator(DecisionEstimator):
     def _new_task(self, X: Any, y: Any, rng: np.random.Generator) -> Task:
         networks = self._networks_to_continue(X, y)
         if networks:
-            X = in_column_order(X, vars(self).get("feature_names_in_"))
+            X = in_column_order(X, input_names(self))
         rows, params = self._fitting_data(X, y)
         return Task(
             self.problem,

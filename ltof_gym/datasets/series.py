@@ -90,7 +90,7 @@ def read_series(
 
 
 #: A spreadsheet's error, such as #N/A or #DIV/0!, is a value and no comment.
-_ERROR = r"(N/A|N/?[VBD]|[A-Z/0]+[!?])([\s,;|]|$)|#+[,;|\t]"
+_ERROR = r"(N/A|N/?[VBD]|[A-Z/0]+[!?])(\s*([,;|\t]|$)| +[-+#\d])|#+[,;|\t]"
 _NO_DATA = re.compile(rf'\s*#(?!{_ERROR})|sep=.$|[\s,;|"\x1a]*$')
 _EMPTY_CELLS = re.compile(r'""|[\s,;|"]*[,;|\t][\s,;|"]*')
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")

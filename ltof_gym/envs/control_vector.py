@@ -76,7 +76,7 @@ class ControlVectorEnv(VectorEnv):
         parts = (self._now, wanted, episodes.series.take(self._times, axis=0))
         results = step.apply(np.concatenate(parts, axis=1))
         if not isfinite(np.vdot(results, results)):
-            for index in np.flatnonzero(played & ~np.isfinite(results).all(1)):
+            for index in np.flatnonzero(played & ~np.isfinite(results).all(1)).tolist():
                 raise diverged(self._now[index, step.x], wanted[index])
         self._now, self._times = results[:, : step.memory.stop], self._times + 1
         violations = np.asfortranarray(results[:, step.violation])

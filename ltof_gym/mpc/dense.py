@@ -18,6 +18,8 @@ MAX_GROWTH = 300.0
 BINARY_CURVATURE = 3e-3
 #: The share by which a singular Hessian's diagonal grows. It is well below the solve's gap.
 RIDGE = 1e-8
+#: The most curvature of any variable, over the most of any binary.
+MAX_SPREAD = 1e4
 
 
 class Condensed:
@@ -52,16 +54,21 @@ class Condensed:
         if len(program.encoding.risers):
             self._curve_rises(program, hessian, gradient)
 
+        self.unit = np.ones(n)
+        if self.is_plain and (decisive := hessian.diagonal()[program.binary].max(initial=0.0)):
+            # Beside an input with a very wide range, DAQP would not tell the binaries' costs apart.
+            self.unit = np.sqrt(np.maximum(hessian.diagonal() / (MAX_SPREAD * decisive), 1.0)) ** -1
+        hessian, gradient = hessian * np.outer(self.unit, self.unit), gradient * self.unit[:, None]
         if program.binary.any() and linalg.eigvalsh(hessian)[0] < 1e-11 * hessian.diagonal().max():
             # As from two inputs with one effect. DAQP would solve each node many times over.
             hessian += np.diag(RIDGE * hessian.diagonal())
-        # DAQP's tolerances are absolute, and must still tell the binaries' costs apart.
-        decisive = hessian.diagonal()[program.binary if self.is_plain else []].max(initial=0.0)
-        scale = min(hessian.diagonal().max(), 100 * decisive or np.inf) or 1.0
+        scale = hessian.diagonal().max() or 1.0
         self.hessian = (hessian + hessian.T) / (2 * scale)
-        self.matrix = (program.matrix @ basis)[n if self.is_plain else 0 :]
+        self.matrix = (program.matrix @ basis)[n if self.is_plain else 0 :] * self.unit
         moved = program.matrix @ shift
-        data = np.vstack([gradient / scale, program.upper - moved, program.lower - moved])
+        sides = np.array([program.upper - moved, program.lower - moved])
+        sides[:, :n] /= self.unit[:, None]
+        data = np.vstack([gradient / scale, *sides])
         # Most bounds are constants, which are left out of the product at each step.
         self.constant = daqp.finite(np.asarray(data)[:, -1])
         data = np.asarray(data)[:, :-1] * (np.abs(self.constant) < daqp.INFINITY)[:, None]
@@ -82,7 +89,8 @@ class Condensed:
         # How far each integer input is above its lowest level, and the square of that at binaries.
         height = program.each(gaps) @ steps
         square = program.each(gaps * (2 * gaps.cumsum(1) - gaps)) @ steps
-        rows, ridge = height @ self.basis, 1e-12 * hessian.diagonal().max() * np.eye(len(hessian))
+        rows, own = height @ self.basis, hessian.diagonal()
+        ridge = 1e-12 * np.diag(np.where(own > 1e-30 * own.max(), own, own.max()))
         softness = rows @ np.linalg.solve(hessian + ridge, rows.T)
         weights = 1 / softness.diagonal()
         weights *= 0.95 / linalg.eigvalsh(softness * np.sqrt(np.outer(weights, weights)))[-1]
@@ -96,11 +104,10 @@ class Condensed:
         """Add ``eps b (b - 1)``, which is zero at both values, toward a definite Hessian."""
         code, rows = program.encoding, self.basis[program.binary]
         own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(rows)]
-        own = np.where(own > 0, own, ((rows @ hessian) * rows).sum(1) / 100)
-        eps = (
-            BINARY_CURVATURE
-            * np.maximum(own, 1e-5 * (own.max() or hessian.diagonal().max()))[:, None]
-        )
+        curvature = ((rows @ hessian) * rows).sum(1)
+        own = np.where(own > 0, own, curvature / 100)
+        largest = min(hessian.diagonal().max(), MAX_SPREAD * (curvature + own).max() or np.inf)
+        eps = BINARY_CURVATURE * np.maximum(own, 1e-5 * largest)[:, None]
         hessian += 2 * rows.T @ (eps * rows)
         gradient += 2 * rows.T @ (eps * self.shift[program.binary])
         gradient[:, -1] -= rows.T @ eps[:, 0]
@@ -135,12 +142,12 @@ class Daqp:
         """The constraints at `p` over the input variables alone, with no cost."""
         problem, n = self.problem, len(self.gradient)
         self.values[problem.varying] = problem.data.dot(p)
-        sides = [
-            np.where(abs(s) < daqp.INFINITY, s, np.copysign(np.inf, s))
-            for s in (self.lower, self.upper)
-        ]
-        box, rows = (tuple(side[part] for side in sides) for part in (slice(n), slice(n, None)))
-        binary, matrix = problem.sense[:n] > 0, sparse.csr_array(problem.matrix)
+        lower, upper = (
+            np.where(abs(side) < daqp.INFINITY, side, np.copysign(np.inf, side))
+            for side in (self.lower, self.upper)
+        )
+        box, rows = (lower[:n] * problem.unit, upper[:n] * problem.unit), (lower[n:], upper[n:])
+        binary, matrix = problem.sense[:n] > 0, sparse.csr_array(problem.matrix / problem.unit)
         return Instance(sparse.csr_array((n, n)), np.zeros(n), box, matrix, rows, binary, 0.0)
 
     def __call__(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
@@ -173,4 +180,5 @@ class Daqp:
             self.model = None
         if flag not in (1, 5):
             return None, STATUSES.get(flag, "failed")
-        return w if problem.is_plain else problem.basis @ w + problem.shift @ p, STATUSES[flag]
+        z = w * problem.unit if problem.is_plain else problem.basis @ w + problem.shift @ p
+        return z, STATUSES[flag]

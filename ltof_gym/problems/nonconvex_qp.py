@@ -31,6 +31,7 @@ class NonconvexQP(Problem):
     """
 
     _fixed = ("Q", "A", "b", "G", "h", "zeta")
+    _last = "parameter_names"
 
     def __init__(self, Q: Any, A: Any, b: Any, G: Any, h: Any, *, zeta: Any = None) -> None:
         n = len(Q)

@@ -30,11 +30,12 @@ class Portfolio(Problem):
 
     quadratic_cost: QuadraticCost
     _fixed = ("covariance", "risk_aversion")
+    _last = "parameter_names"
 
     def __init__(self, covariance: Any, risk_aversion: float = 2.0) -> None:
         if not 0 <= risk_aversion < np.inf:
             raise ValueError(f"risk_aversion must be finite and at least 0, not {risk_aversion}.")
-        self.covariance = as_psd_matrix(covariance, "covariance")
+        self.covariance = as_psd_matrix(covariance, "covariance", rounded=True)
         self.risk_aversion = float(risk_aversion)
         n, assets = len(self.covariance), getattr(covariance, "columns", None)
         super().__init__(

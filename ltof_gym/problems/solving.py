@@ -30,6 +30,7 @@ def solve(problem: "Problem", params: np.ndarray, n_jobs: int | None, cache: boo
     solved = solution.solved
     if solved.any():
         solution.objective[solved] = problem.objective(solution.x[solved], params[solved])
+        solution.status[solved & ~np.isfinite(solution.objective)] = "failed"
     return solution
 
 

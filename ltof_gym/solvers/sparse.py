@@ -49,7 +49,26 @@ def solve(problem: Instance, seconds: float = np.inf) -> Answer:
     """The answer of the solver that suits the structure."""
     if not problem.hessian.count_nonzero():
         return Highs(problem).solve(problem.gradient, seconds=seconds)
-    return (solve_by_scip if problem.integrality.any() else solve_by_clarabel)(problem, seconds)
+    solver = solve_by_scip if problem.integrality.any() else solve_by_clarabel
+    # A variable that runs to millions has a cost that a solver would take for zero.
+    reach, cost = (
+        np.abs(problem.box).max(0),
+        np.abs(problem.gradient) + np.sqrt(problem.hessian.diagonal().clip(0)),
+    )
+    large = ~problem.integrality & (reach > 1e4) & (reach < np.inf) & (cost > 0) & (cost < 1e-4)
+    if not large.any():
+        return solver(problem, seconds)
+    unit = np.ones(len(large))
+    unit[large] = np.minimum(reach[large], 1 / cost[large])
+    scaling = sparse.diags_array(unit)
+    scaled = problem._replace(
+        hessian=scaling @ problem.hessian @ scaling,
+        gradient=problem.gradient * unit,
+        box=(problem.box[0] / unit, problem.box[1] / unit),
+        matrix=problem.matrix @ scaling,
+    )
+    x, status = solver(scaled, seconds)
+    return None if x is None else x * unit, status
 
 
 def survives_rounding(problem: Instance, x: np.ndarray, sides: Any = None) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._arrays import as_array, as_bounds
+from ltof_gym._specification import is_same
 from ltof_gym.ops import Array
 from ltof_gym.systems import _arguments as read
 from ltof_gym.systems import sampling
@@ -70,6 +71,7 @@ class ControlSystem(HasConstants):
     """
 
     _fixed: ClassVar[tuple[str, ...]] = ("Q", "P", "reference")
+    _last = "price_selector"
 
     def __init__(
         self,
@@ -102,8 +104,6 @@ class ControlSystem(HasConstants):
     ) -> None:
         passed = list(locals().values())
         own = {name: v for name, v in vars(self).items() if all(v is not other for other in passed)}
-        for name in vars(self).keys() & ControlSystem._fixed:
-            del vars(self)[name]
         levels = self.integer_values = read.as_levels(integer_values)
         states = self.state_names = read.as_names(state_names, n_states, "state_names", "x")
         self.input_names = read.as_names(input_names, n_inputs, "input_names", "u")
@@ -155,7 +155,7 @@ class ControlSystem(HasConstants):
         self.violation_price = read.as_amounts(violation_price, "violation_price", states, np.inf)
         self.signal_ranges = as_signal_ranges(signal_ranges, signals)
         self.sample_time = read.as_seconds(sample_time)
-        for name in (name for name, value in own.items() if vars(self)[name] is not value):
+        for name in (name for name, value in own.items() if not is_same(vars(self)[name], value)):
             raise ValueError(
                 f"{type(self).__name__} set self.{name}, which ControlSystem.__init__ replaces "
                 "with its own. Give the attribute another name."

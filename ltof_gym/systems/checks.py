@@ -7,8 +7,8 @@ import numpy as np
 from ltof_gym._formula_checks import check_formula, explained, require_shape
 from ltof_gym.systems.base import ControlSystem
 from ltof_gym.systems.linear import is_linear
+from ltof_gym.systems.linearization import linearize
 from ltof_gym.systems.sampling import probe_rows
-from ltof_gym.systems.scales import linearize
 
 
 def require_system(system: Any) -> None:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltof_gym._glitches import without_glitches
-from ltof_gym.systems.scales import linearize, steady_state
+from ltof_gym.systems.linearization import linearize
+from ltof_gym.systems.scales import steady_state
 
 if TYPE_CHECKING:
     from ltof_gym.systems.base import ControlSystem

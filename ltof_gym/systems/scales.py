@@ -4,15 +4,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ltof_gym.systems.linearization import slopes_at
+
 if TYPE_CHECKING:
     from ltof_gym.systems.base import ControlSystem
 
 #: A violation of one state scale costs this many times a step with every term at full scale.
 VIOLATION_FACTOR = 10.0
-#: A range this many times what is ever needed is a large number that stands for no bound.
+#: A range this many times what is ever needed stands for no bound.
 LOOSE_INPUT, LOOSE_STATE = 30.0, 1e3
-#: An input is flat where its slope is below this share of that over half its scale.
-FLAT = 0.02
+#: Where only a reference or the other bound says what is needed, the suspect bound must be as large
+#: as people write for "none", and the witness larger than they write for "nearly zero".
+HUGE, TINY = 1e5, 0.1
 
 
 class Scales:
@@ -40,73 +43,29 @@ class Scales:
         state = _known((system.upper.fixed - system.lower.fixed) / 2)
         action = _known((actions.upper - actions.lower) / 2)
         q, r = np.diag(system.Q), np.diag(system.action_weight)
-        A, B, flat = _linearize(
-            system, self.state_center, self.action_center, signals, state, action
-        )
+        point = self.state_center, self.action_center, signals
+        A, B, flat = slopes_at(system, *point, np.concatenate([state, action]))
         A, B, self.has_flat_input = np.nan_to_num(A), np.nan_to_num(B), bool(flat.any())
         with np.errstate(divide="ignore", invalid="ignore"):
-            wanted = _known(np.abs(system.reference(signals)) * (q > 0))
-            self.loose = state > LOOSE_STATE * wanted
-            # A reference says less about a state's size than its bounds do.
-            needed = np.select([self.loose, np.isnan(state)], [wanted, LOOSE_INPUT * wanted], state)
-            unused = (np.abs(B) * action > LOOSE_INPUT * needed[:, None]).any(0)
+            witness = _witnessed_size(system, A, B * action)
+            self.loose = (state >= HUGE / 2) & (state > LOOSE_STATE * witness)
+            bounded = ~self.loose & ~np.isnan(state)
+            needed = np.where(bounded, state, witness)
+            excessive = np.abs(B) * action > LOOSE_INPUT * needed[:, None]
+            unused = (excessive & (bounded[:, None] | (action >= HUGE / 2))).any(0)
             unused[system.n_inputs :] = False
             action[unused] = np.nan
             self.action_center[unused] = np.clip(0.0, actions.lower, actions.upper)[unused]
             self.loose |= state > 100 * _known(_reach(A, B * np.nan_to_num(action, nan=np.inf)))
             state[self.loose] = np.nan
             cost = np.nansum(q * state**2) + np.nansum(r * action**2) or 1.0
-            by_effect = np.fmin.reduce(_known(state[:, None] / np.abs(B)), axis=0)
+            sizes = np.where(unused, needed[:, None], state[:, None])
+            by_effect = np.fmin.reduce(_known(sizes / np.abs(B)), axis=0)
             guess = _first(action, np.fmin(_known(np.sqrt(cost / r)), by_effect), 1.0)
             self.action = np.fmin(guess, _known((actions.upper - actions.lower) / 2))
             reach = _known(_reach(A, B * self.action))
             self.state = _first(state, np.fmin(_known(np.sqrt(cost / q)), reach), 1.0)
         self.state_center = target_states(system, signals[None], self.loose)[0][0]
-
-
-def linearize(
-    system: "ControlSystem", x: np.ndarray, action: np.ndarray, signals: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The next state's derivatives by the state and by the action, at one point.
-
-    Where an input is flat, as ``u**3`` is at zero, its slope is taken over a wide step.
-    """
-    return _linearize(system, x, action, signals, system.scales.state, system.scales.action)[:2]
-
-
-def _linearize(
-    system: "ControlSystem",
-    x: np.ndarray,
-    action: np.ndarray,
-    signals: np.ndarray,
-    state_scale: np.ndarray,
-    action_scale: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if hasattr(system, "transition"):
-        return system.A, system.B, np.zeros(len(action), bool)  # type: ignore[attr-defined]
-    point, n = np.concatenate([x, action]), len(x)
-    sizes = _first(np.concatenate([state_scale, action_scale]), _known(abs(point)), 1.0)
-    local = _slopes(system, signals, point, point - 1e-5 * sizes, point + 1e-5 * sizes)
-    actions = system.actions
-    rise = np.where(actions.upper - action >= action - actions.lower, sizes[n:], -sizes[n:]) / 2
-    wide = _slopes(system, signals, point, point, point + np.pad(rise, (n, 0)))[:, n:]
-    flat = (np.abs(local[:, n:]) <= FLAT * np.abs(wide)).all(0) & wide.any(0)
-    return local[:, :n], np.where(flat, wide, local[:, n:]), flat
-
-
-def _slopes(
-    system: "ControlSystem",
-    signals: np.ndarray,
-    point: np.ndarray,
-    start: np.ndarray,
-    end: np.ndarray,
-) -> np.ndarray:
-    """The next state's slope as each entry of `point` alone goes from `start` to `end`."""
-    n, each = system.n_states, np.eye(len(point), dtype=bool)
-    moved = np.vstack([np.where(each, end, point), np.where(each, start, point)])
-    with np.errstate(all="ignore"):
-        after = system.step(moved[:, :n], moved[:, n:], np.tile(signals, (len(moved), 1)))
-        return (after[: len(point)] - after[len(point) :]).T / (end - start)
 
 
 def target_states(
@@ -183,6 +142,19 @@ def violation_prices(system: "ControlSystem", signals: np.ndarray) -> np.ndarray
     band = np.atleast_2d(system.upper(rows) - system.lower(rows)).mean(0) / 2
     default = VIOLATION_FACTOR * cost_scale(system, rows) / np.fmin(scales.state, _known(band))
     return np.where(np.isfinite(system.violation_price), system.violation_price, default)
+
+
+def _witnessed_size(system: "ControlSystem", A: np.ndarray, effects: np.ndarray) -> np.ndarray:
+    """How large each state gets, by its reference, its nearer bound and the integer inputs."""
+    sides = np.abs([system.lower.fixed, system.upper.fixed]).min(0)
+    targets = system.reference(np.nan_to_num(system.signal_ranges.T))
+    sizes = [
+        np.abs(np.atleast_2d(targets)).max(0),
+        np.where(sides < HUGE, sides, 0.0),
+        _reach(A, np.nan_to_num(effects[:, system.n_inputs :])),
+    ]
+    size = np.max(sizes, 0)
+    return np.where(size >= TINY, size, np.nan)
 
 
 def _reach(A: np.ndarray, B: np.ndarray, n_steps: int = 20) -> np.ndarray:

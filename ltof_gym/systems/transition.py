@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from itertools import accumulate, pairwise
+from math import isclose
 
 import numpy as np
 
@@ -47,11 +48,9 @@ class Transition(Specification):
                     f"{getattr(system, size)}."
                 )
         require_same_order(system, self.plant, "The plant")
-        steps = system.sample_time, self.plant.sample_time
-        if all(steps) and steps[0] != steps[1]:
-            raise ValueError(
-                f"A step of the system is {steps[0]:g} s, but the plant's {steps[1]:g} s."
-            )
+        ours, theirs = system.sample_time, self.plant.sample_time
+        if ours and theirs and not isclose(ours, theirs, rel_tol=1e-6):
+            raise ValueError(f"A step of the system is {ours:g} s, but the plant's {theirs:g} s.")
         widths = (0, system.n_states, system.n_memory, system.n_actions, system.n_states)
         parts = (slice(*ends) for ends in pairwise(accumulate(widths)))
         self.x, self.memory, self.action, self.violation = parts

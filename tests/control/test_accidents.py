@@ -61,6 +61,13 @@ def test_a_huge_bound_acts_as_none(big, states_too):
     np.testing.assert_allclose(loose.actions, absent.actions, atol=1e-4)
 
 
+def test_a_small_reference_does_not_make_real_bounds_loose():
+    crane = LinearSystem(
+        1, 1, None, None, Q=1, reference=0.01, state_bounds=(-50, 50), input_bounds=(-9, 9)
+    )
+    assert (crane.scales.state, crane.scales.action) == (50, 9)
+
+
 def test_a_duplicate_input_changes_no_cost():
     twice = stores(B_u=0.075 * np.eye(2)[:, [0, 1, 0]], R=[0, 0.5, 0], input_bounds=(0, [4, 8, 4]))
     assert exact_run(twice).l_mean == pytest.approx(exact_run(stores(R=[0, 0.5])).l_mean, 1e-5)
@@ -183,6 +190,8 @@ def test_a_built_model_cannot_be_half_changed():
     plant = building()
     with pytest.raises(ValueError, match="read-only"):
         plant.A *= 0.99
+    with pytest.raises(ValueError, match="read-only"):
+        copy.deepcopy(plant).A[0, 0] = 0.5
     with pytest.raises(AttributeError, match="Build a new one"):
         plant.R = 2 * plant.R
     with pytest.raises(AttributeError, match="Build a new one"):
@@ -197,6 +206,13 @@ def test_a_subclass_keeps_its_attributes_or_is_told():
             super().__init__()
             self.R = 0.005
 
+    class Store(LinearSystem):
+        def __init__(self):
+            self.A, self.state_names = [[0.9]], ["level"]
+            super().__init__(self.A, 1, None, None, Q=[[2.0]], state_names=["level"])
+            self.Q = [[2.0]]
+
+    assert Store().step(np.ones(1), np.ones(1), np.ones(0)) == pytest.approx(1.9)
     assert Room(early=False).R == 0.005
     with pytest.raises(ValueError, match="set self.R"):
         Room(early=True)

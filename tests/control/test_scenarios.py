@@ -139,7 +139,7 @@ def test_unreadable_files_are_explained(content, message, tmp_path):
 
 @pytest.mark.parametrize("cell", ["", "#N/A", "#DIV/0!", "#NAME?", "####"])
 def test_an_empty_or_failed_cell_is_a_fault_not_a_skipped_step(cell, tmp_path):
-    (tmp_path / "log.csv").write_text(f"# A note\n####\nd1,d2\n1,2\n{cell},3\n4,5\n6,7\n")
+    (tmp_path / "log.csv").write_text(f"#NB a note, v2\n####\nd1,d2\n1,2\n{cell},3\n4,5\n6,7\n")
     with pytest.raises(ValueError, match="olumn 'd1'.* row 1"):
         make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
 

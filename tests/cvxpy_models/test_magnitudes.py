@@ -73,6 +73,29 @@ def test_variables_in_mixed_units_reach_the_closed_form():
     np.testing.assert_allclose(solution.x / units, targets.clip(0, 2), atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["log", "norm", "integer"])
+@pytest.mark.parametrize("budget", [1e6, 1e9])
+def test_money_beside_fractions_gives_the_optimum_per_unit(kind, budget):
+    def build(total):
+        money, shares, prices = cp.Variable(5), cp.Variable(2), cp.Parameter(5)
+        rules = [money >= 0, money <= total, cp.sum(money) == 2 * total, shares >= 0, shares <= 1]
+        cost = prices @ money / total + cp.sum_squares(shares - prices[:2] / 3)
+        if kind == "integer":
+            used = cp.Variable(5, boolean=True)
+            cost, rules = cost + cp.sum(used) / 10, [*rules, money <= total * used]
+        else:
+            cost += -cp.sum(cp.log(shares)) / 10 if kind == "log" else cp.norm(money) / total
+        return cp.Problem(cp.Minimize(cost), rules), prices
+
+    model, prices = build(1.0)
+    prices.value = np.random.default_rng(0).uniform(0.5, 2, 5)
+    expected = model.solve(cp.SCIP if kind == "integer" else cp.CLARABEL)
+    model, unknown = build(budget)
+    assert from_cvxpy(model, [unknown]).solve(prices.value).objective == pytest.approx(
+        expected, 1e-5
+    )
+
+
 def test_a_budget_of_billions_is_met_as_closely_as_floats_allow():
     x, target = cp.Variable(5, nonneg=True), cp.Parameter(5)
     rules = [cp.sum(x) == 1e10, x[0] + 0.3 * x[1] <= 3e9]

@@ -8,7 +8,7 @@ from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from estimators import LtOFRegressor
+from estimators import LtOFRegressor, load, save
 from ltof_gym._glitches import without_glitches
 from ltof_gym.problems import Portfolio
 from ltof_gym.scorers import make_regret_scorer
@@ -27,13 +27,17 @@ def clean():
     return quick().fit(X, Y)
 
 
-@pytest.mark.parametrize("spoiled", ["X", "y"])
-def test_one_stray_value_is_named_and_costs_little(clean, spoiled):
-    data = {"X": X.copy(), "y": Y.copy()}
-    data[spoiled][7, 1] = -9999
-    with pytest.warns(UserWarning, match=f"of {spoiled} holds -9999"):
-        model = quick().fit(**data)
-    assert model.score(X, Y) > clean.score(X, Y) - 0.01
+def test_one_stray_parameter_is_named_and_costs_little(clean):
+    spoiled = Y.copy()
+    spoiled[7, 1] = -9999
+    with pytest.warns(UserWarning, match="'p1' of y holds -9999"):
+        assert quick().fit(X, spoiled).score(X, Y) > clean.score(X, Y) - 0.01
+
+
+def test_one_stray_feature_costs_little(clean):
+    spoiled = X.copy()
+    spoiled[7, 1] = -9999
+    assert quick().fit(spoiled, Y).score(X, Y) > clean.score(X, Y) - 0.01
 
 
 @pytest.mark.filterwarnings("error")
@@ -41,6 +45,8 @@ def test_an_extreme_that_recurs_is_kept_unless_it_is_a_code():
     prices = np.random.default_rng(0).uniform(20, 60, (500, 1))
     prices[::100] = 9000
     assert without_glitches(prices, "y").max() == 9000
+    demand = np.where(np.arange(500)[:, None] % 30, 1000 + prices / 1e3, 0.0)
+    assert without_glitches(demand, "y").min() == 0
     prices[::100] = 9999.9
     with pytest.warns(UserWarning, match="9999.9"):
         assert without_glitches(prices, "y").max() < 60
@@ -75,6 +81,14 @@ def test_integer_labels_are_names():
     problem = Portfolio(pd.DataFrame(np.diag([1.0, 2.0, 3.0]), labels, labels))
     table = pd.DataFrame(Y[:5], columns=labels)
     np.testing.assert_array_equal(problem.solve(table[labels[::-1]]).x, problem.solve(Y[:5]).x)
+
+
+def test_features_with_integer_labels_are_matched_by_name(tmp_path):
+    table = pd.DataFrame(X, columns=[101, 102, 103, 104])
+    save(quick(epochs=1).fit(table, Y), tmp_path / "model")
+    model = load(tmp_path / "model")
+    np.testing.assert_array_equal(model.predict(table.iloc[:, ::-1]), model.predict(X))
+    np.testing.assert_allclose(model.compile()(table.iloc[0, ::-1]), model.predict(X)[0], 1e-9)
 
 
 def test_a_series_is_matched_by_name_in_the_compiled_step():

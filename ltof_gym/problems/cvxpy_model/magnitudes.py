@@ -5,6 +5,7 @@ and the solver then calls a wrong answer optimal, or a feasible model infeasible
 """
 
 import numpy as np
+from scipy import sparse
 
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.operations import degree
@@ -18,13 +19,15 @@ def nearest_power(sizes: np.ndarray | float, base: float = 2.0) -> np.ndarray:
 
 
 class Magnitudes:
-    """The size of each column of a model's tape that varies, if ``x`` is about `unit`."""
+    """The size of each column of a model's tape that varies, if ``x`` is up to about `unit`."""
 
     def __init__(self, model: Model, unit: float) -> None:
         tape = model.tape
         varies = tape.depending_on(tape.variables)
         self.columns = np.zeros(tape.width)
-        self.columns[tape.variables] = np.where(model.integrality, 1.0, unit)
+        self.columns[tape.variables] = np.where(
+            model.integrality, 1.0, np.fmin(unit, _reach(model))
+        )
         for node in tape.nodes:
             power = degree(node.operation, node.settings)
             sizes = 1.0 if power is None else self.of_arguments(node) ** power
@@ -44,3 +47,18 @@ class Magnitudes:
         terms = np.abs(form.data) * self.columns[form.indices]
         np.maximum.at(largest, np.repeat(rows, np.diff(form.indptr)), terms)
         return largest
+
+
+def _reach(model: Model) -> np.ndarray:
+    """How large the bounds and each certain linear row let a variable get; NaN for a fixed zero."""
+    lower, upper = model.lower, model.upper
+    equal, at_most = (
+        model.linear_part(r).certain() for r in (model.equalities, model.inequalities)
+    )
+    rows = sparse.coo_array(np.vstack([at_most.matrix, equal.matrix, -equal.matrix]))
+    start = np.where(rows.data > 0, lower[rows.col], upper[rows.col])
+    least = np.bincount(rows.row, rows.data * start, rows.shape[0])
+    room = np.concatenate([at_most.offset, equal.offset, -equal.offset]) - least
+    reach = np.maximum(np.abs(lower), np.abs(upper))
+    np.fmin.at(reach, rows.col, np.abs(start) + np.abs(room[rows.row] / rows.data))
+    return np.where(reach > 0, nearest_power(reach), np.nan)

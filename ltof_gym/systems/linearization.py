@@ -1,0 +1,57 @@
+"""A plant's slopes at one point."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ltof_gym.systems.base import ControlSystem
+
+#: An input is flat where its slope is below this share of that over half its scale.
+FLAT = 0.02
+
+
+def linearize(
+    system: "ControlSystem", x: np.ndarray, action: np.ndarray, signals: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The next state's derivatives by the state and by the action, at one point.
+
+    Where an input is flat, as ``u**3`` is at zero, its slope is taken over a wide step.
+    """
+    scales = np.concatenate([system.scales.state, system.scales.action])
+    return slopes_at(system, x, action, signals, scales)[:2]
+
+
+def slopes_at(
+    system: "ControlSystem",
+    x: np.ndarray,
+    action: np.ndarray,
+    signals: np.ndarray,
+    scales: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`linearize`, and which inputs are flat. `scales` covers both, with NaN where unknown."""
+    if hasattr(system, "transition"):
+        return system.A, system.B, np.zeros(len(action), bool)  # type: ignore[attr-defined]
+    point, n = np.concatenate([x, action]), len(x)
+    sizes = np.where(np.isnan(scales), abs(point) + (point == 0), scales)
+    local = _secants(system, signals, point, point - 1e-5 * sizes, point + 1e-5 * sizes)
+    actions = system.actions
+    rise = np.where(actions.upper - action >= action - actions.lower, sizes[n:], -sizes[n:]) / 2
+    wide = _secants(system, signals, point, point, point + np.pad(rise, (n, 0)))[:, n:]
+    flat = (np.abs(local[:, n:]) <= FLAT * np.abs(wide)).all(0) & wide.any(0)
+    return local[:, :n], np.where(flat, wide, local[:, n:]), flat
+
+
+def _secants(
+    system: "ControlSystem",
+    signals: np.ndarray,
+    point: np.ndarray,
+    start: np.ndarray,
+    end: np.ndarray,
+) -> np.ndarray:
+    """The next state's slope as each entry of `point` alone goes from `start` to `end`."""
+    n, each = system.n_states, np.eye(len(point), dtype=bool)
+    moved = np.vstack([np.where(each, end, point), np.where(each, start, point)])
+    with np.errstate(all="ignore"):
+        after = system.step(moved[:, :n], moved[:, n:], np.tile(signals, (len(moved), 1)))
+        return (after[: len(point)] - after[len(point) :]).T / (end - start)
