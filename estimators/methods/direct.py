@@ -16,6 +16,8 @@ from estimators.networks import Standardize
 
 #: A gradient step must save this share of the regret that the estimate's errors cause.
 REGRET_SHARE = 0.006
+#: The values that the sample for choosing the steps may hold. Wide rows average out by themselves.
+TUNING_VALUES = 2**20
 
 
 class Direct(Method):
@@ -69,6 +71,7 @@ def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement
     """The steps and basins that improve the trained network on the estimates `params`."""
     task, step, n_rows = learner.task, learner.geometry.step, 4 * learner.layer.batch_size
     problem, refinement = task.problem, Refinement(task, learner.layer)
+    n_rows = min(n_rows, max(64, TUNING_VALUES // problem.n_variables))
 
     def decide(given: Tensor) -> Tensor:
         return learner.project(learner.model(given), given)
