@@ -137,10 +137,25 @@ def test_unreadable_files_are_explained(content, message, tmp_path):
         read_series(tmp_path / "log.csv")
 
 
-@pytest.mark.parametrize("cell", ["", "#N/A", "#DIV/0!", "#NAME?", "####"])
-def test_an_empty_or_failed_cell_is_a_fault_not_a_skipped_step(cell, tmp_path):
+def test_an_empty_cell_is_a_missing_value_not_a_skipped_step(tmp_path):
+    (tmp_path / "log.csv").write_text("d1,d2\n1,2\n,3\n4,5\n6,7\n")
+    with pytest.raises(ValueError, match="column 'd1', row 1"):
+        make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("#N/A", r"missing value \(NaN\) in column 'd1', row 1"),
+        *(
+            (cell, "Column 'd1' of disturbances is not numeric: row 1")
+            for cell in ("#DIV/0!", "#NAME?", "####")
+        ),
+    ],
+)
+def test_a_spreadsheet_error_is_a_fault_not_a_comment(cell, message, tmp_path):
     (tmp_path / "log.csv").write_text(f"#NB a note, v2\n####\nd1,d2\n1,2\n{cell},3\n4,5\n6,7\n")
-    with pytest.raises(ValueError, match="olumn 'd1'.* row 1"):
+    with pytest.raises(ValueError, match=message):
         make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
 
 
