@@ -18,6 +18,7 @@ from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.problems import Problem
 from ltof_gym.problems.solving import polyhedron
+from ltof_gym.solvers.daqp import finite
 
 TRAINING_ROWS = 8_000
 
@@ -26,7 +27,7 @@ def warm_daqp(problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
     """DAQP on a portfolio, with one factorization, starting from the last solve's active set."""
     n, region = problem.n_variables, polyhedron(problem)
     lower, upper = (
-        np.concatenate(side).clip(-1e30, 1e30)
+        finite(np.concatenate(side))
         for side in zip((problem.lower, problem.upper), region.row_bounds(), strict=True)
     )
     sense = np.where(lower == upper, 5, 0).astype(np.intc)

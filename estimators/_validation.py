@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ltof_gym._arrays import as_floats, in_column_order
+from ltof_gym._arrays import as_floats, in_column_order, label_names
 
 
 @contextmanager
@@ -35,9 +35,8 @@ def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
 
 
 def column_names(table: Any) -> list[str]:
-    """A table's labels as text; none if they only count its columns from zero."""
-    labels = list(getattr(table, "columns", ()))
-    return [] if labels == list(range(len(labels))) else [str(label) for label in labels]
+    """The `label_names` of a table's columns."""
+    return label_names(getattr(table, "columns", ()))
 
 
 def refuse_standardized(rows: np.ndarray, meaning: str) -> None:

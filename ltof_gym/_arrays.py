@@ -1,7 +1,7 @@
 """Turning what users pass into checked float64 arrays."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import isfinite
 from numbers import Real
 from operator import lt
@@ -66,6 +66,12 @@ def as_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights
 
 
+def label_names(labels: Iterable[Any]) -> list[str]:
+    """A table's labels as text; none if they only count its columns from zero."""
+    given = list(labels)
+    return [] if given == list(range(len(given))) else [str(label) for label in given]
+
+
 def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
     """A DataFrame or Series that is labelled with `names`, in that order; anything else as it is.
 
@@ -75,8 +81,8 @@ def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
     if names is None or labels is None or len(labels) != len(names):
         return table
     given, wanted = list(labels), [str(name) for name in names]
-    labels = [str(label) for label in given]
-    if labels == wanted or given == list(range(len(given))):
+    labels = label_names(given)
+    if not labels or labels == wanted:
         return table
     if set(labels) == (known := set(wanted)) and len(known) == len(wanted):
         return table[list(map(dict(zip(labels, given, strict=True)).get, wanted))]

@@ -9,13 +9,12 @@ from torch import Tensor, nn
 
 from estimators.control.elimination import eliminate
 from ltof_gym.systems import ControlSystem, is_linear
+from ltof_gym.systems.observation import LARGEST
 
 #: A replacement keeps this share of a state's scale from the bound, against rounding error.
 SPARE = 1e-9
 #: The most inequalities times integer combinations that are tabulated.
 MAX_TABLE = 20_000
-#: Observations are capped here, so that the next state can't overflow.
-HUGE = 1e100
 
 
 class Room(nn.Module):
@@ -42,7 +41,9 @@ class Room(nn.Module):
 
     def forward(self, rows: Tensor, action: Tensor) -> Tensor:
         x, preview, _ = self.layout.split(rows)
-        return self.after(x.clamp(-HUGE, HUGE), action, preview[:, :2].clamp(-HUGE, HUGE))
+        return self.after(
+            x.clamp(-LARGEST, LARGEST), action, preview[:, :2].clamp(-LARGEST, LARGEST)
+        )
 
     def after(self, x: Tensor, action: Tensor, preview: Tensor) -> Tensor:
         """The room that the preview promises after `action`."""

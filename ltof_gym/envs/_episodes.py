@@ -47,6 +47,12 @@ class Episodes:
         ahead = np.arange(horizon * system.n_signals).reshape(horizon, system.n_signals)
         self.sources = self.layout.join(own[: system.n_states], ahead, own[system.n_states :])
 
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether a reference or bound is a signal, so that a state suits only its own start."""
+        system = self.system
+        return any(side.varies.any() for side in (system.reference, system.lower, system.upper))
+
     def spaces(self) -> tuple[Box, Box]:
         """The observation space and the action space. States may leave their bounds."""
         far, actions = float(np.finfo(np.float32).max), self.system.actions
@@ -64,13 +70,12 @@ class Episodes:
         starts, now = self.starts[chosen], self.openings[chosen]
         if "start" in options:
             starts[:] = as_count(options["start"], "The start", 0, self.last_start)
-            system = self.system
-            if any(side.varies.any() for side in (system.reference, system.lower, system.upper)):
-                now[:, :n] = system.sample_states(self.series[starts], rng)
         if "state" in options:
             shape = (count, n) if np.ndim(options["state"]) == 2 else (n,)
             now[:, :n] = as_array(options["state"], "The state", shape)
             now[:, n:] = self.system.actions.initial_memory()
+        elif "start" in options and self.is_scheduled:
+            now[:, :n] = self.system.sample_states(self.series[starts], rng)
         return starts, now
 
     def observe(self, times: np.ndarray, now: np.ndarray) -> np.ndarray:

@@ -110,10 +110,12 @@ class DecisionEnv(gymnasium.Env):
         """Draw a row, or take ``options["row"]``. `info` names the ``row``."""
         super().reset(seed=seed)
         features = self._episodes.features
-        require_known(options or {}, "row")
-        row = (options or {}).get("row")
-        row = self.np_random.integers(len(features)) if row is None else row
-        self._row = as_count(row, "The row", -len(features), len(features) - 1)
+        options = options or {}
+        require_known(options, "row")
+        if options.get("row") is None:
+            self._row = int(self.np_random.integers(len(features)))
+        else:
+            self._row = as_count(options["row"], "The row", -len(features), len(features) - 1)
         return features[self._row].copy(), {"row": self._row}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:

@@ -20,12 +20,11 @@ from ltof_gym.mpc.program import LinearProgram, Program
 from ltof_gym.ops import Array
 from ltof_gym.systems import ControlSystem, is_linear
 from ltof_gym.systems.checks import require_system
+from ltof_gym.systems.observation import LARGEST
 from ltof_gym.systems.sampling import probe_rows
 
 #: The statuses of a solve that did what was asked, within the state bounds.
 SOLVED = ("optimal", "relaxed", "local")
-#: Past this, a solver's squares would overflow.
-LARGEST = 1e100
 
 
 class Controller(Specification):

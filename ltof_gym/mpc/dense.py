@@ -70,8 +70,8 @@ class Condensed:
         sides[:, :n] /= self.unit[:, None]
         data = np.vstack([gradient / scale, *sides])
         # Most bounds are constants, which are left out of the product at each step.
-        self.constant = daqp.finite(np.asarray(data)[:, -1])
-        data = np.asarray(data)[:, :-1] * (np.abs(self.constant) < daqp.INFINITY)[:, None]
+        self.constant = daqp.finite(data[:, -1])
+        data = data[:, :-1] * (np.abs(self.constant) < daqp.INFINITY)[:, None]
         self.varying = np.flatnonzero(data.any(1))
         self.data = np.column_stack([data, self.constant])[self.varying]
         self.sense = np.zeros(len(moved), dtype=np.intc)

@@ -50,16 +50,9 @@ def solve(problem: Instance, seconds: float = np.inf) -> Answer:
     if not problem.hessian.count_nonzero():
         return Highs(problem).solve(problem.gradient, seconds=seconds)
     solver = solve_by_scip if problem.integrality.any() else solve_by_clarabel
-    # A variable that runs to millions has a cost that a solver would take for zero.
-    reach, cost = (
-        np.abs(problem.box).max(0),
-        np.abs(problem.gradient) + np.sqrt(problem.hessian.diagonal().clip(0)),
-    )
-    large = ~problem.integrality & (reach > 1e4) & (reach < np.inf) & (cost > 0) & (cost < 1e-4)
-    if not large.any():
+    unit = _variable_units(problem)
+    if (unit == 1).all():
         return solver(problem, seconds)
-    unit = np.ones(len(large))
-    unit[large] = np.minimum(reach[large], 1 / cost[large])
     scaling = sparse.diags_array(unit)
     scaled = problem._replace(
         hessian=scaling @ problem.hessian @ scaling,
@@ -69,6 +62,16 @@ def solve(problem: Instance, seconds: float = np.inf) -> Answer:
     )
     x, status = solver(scaled, seconds)
     return None if x is None else x * unit, status
+
+
+def _variable_units(problem: Instance) -> np.ndarray:
+    """Ones, but for a variable that runs to millions: a solver would take its cost for zero."""
+    reach = np.abs(problem.box).max(0)
+    cost = np.abs(problem.gradient) + np.sqrt(problem.hessian.diagonal().clip(0))
+    large = ~problem.integrality & (reach > 1e4) & (reach < np.inf) & (cost > 0) & (cost < 1e-4)
+    unit = np.ones(len(large))
+    unit[large] = np.minimum(reach[large], 1 / cost[large])
+    return unit
 
 
 def survives_rounding(problem: Instance, x: np.ndarray, sides: Any = None) -> bool:

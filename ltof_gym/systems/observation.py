@@ -11,6 +11,8 @@ from ltof_gym._settings import as_count
 from ltof_gym.ops import Array
 
 MAX_HORIZON = 10_000
+#: Controllers cap an observation here, so that squares and the next state can't overflow.
+LARGEST = 1e100
 
 
 class ObservationLayout:

@@ -47,13 +47,7 @@ class Scales:
         A, B, flat = slopes_at(system, *point, np.concatenate([state, action]))
         A, B, self.has_flat_input = np.nan_to_num(A), np.nan_to_num(B), bool(flat.any())
         with np.errstate(divide="ignore", invalid="ignore"):
-            witness = _witnessed_size(system, A, B * action)
-            self.loose = (state >= HUGE / 2) & (state > LOOSE_STATE * witness)
-            bounded = ~self.loose & ~np.isnan(state)
-            needed = np.where(bounded, state, witness)
-            excessive = np.abs(B) * action > LOOSE_INPUT * needed[:, None]
-            unused = (excessive & (bounded[:, None] | (action >= HUGE / 2))).any(0)
-            unused[system.n_inputs :] = False
+            self.loose, unused, needed = _loose_bounds(system, A, B, state, action)
             action[unused] = np.nan
             self.action_center[unused] = np.clip(0.0, actions.lower, actions.upper)[unused]
             self.loose |= state > 100 * _known(_reach(A, B * np.nan_to_num(action, nan=np.inf)))
@@ -142,6 +136,20 @@ def violation_prices(system: "ControlSystem", signals: np.ndarray) -> np.ndarray
     band = np.atleast_2d(system.upper(rows) - system.lower(rows)).mean(0) / 2
     default = VIOLATION_FACTOR * cost_scale(system, rows) / np.fmin(scales.state, _known(band))
     return np.where(np.isfinite(system.violation_price), system.violation_price, default)
+
+
+def _loose_bounds(
+    system: "ControlSystem", A: np.ndarray, B: np.ndarray, state: np.ndarray, action: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which half ranges of states, and of inputs, stand for none; and each state's real size."""
+    witness = _witnessed_size(system, A, B * action)
+    loose = (state >= HUGE / 2) & (state > LOOSE_STATE * witness)
+    bounded = ~loose & ~np.isnan(state)
+    needed = np.where(bounded, state, witness)
+    excessive = np.abs(B) * action > LOOSE_INPUT * needed[:, None]
+    unused = (excessive & (bounded[:, None] | (action >= HUGE / 2))).any(0)
+    unused[system.n_inputs :] = False
+    return loose, unused, needed
 
 
 def _witnessed_size(system: "ControlSystem", A: np.ndarray, effects: np.ndarray) -> np.ndarray:

@@ -43,6 +43,7 @@ class ConicProgram:
 
     def __init__(self, model: Model, tolerance: float, unit: float) -> None:
         self.model, self.tolerance, tape = model, tolerance, model.tape
+        self.linear_equalities = model.linear_part(model.equalities)
         self.varies = tape.depending_on(tape.variables)
         self.unknown = np.flatnonzero(self.varies)
         self.magnitudes = Magnitudes(model, unit)
@@ -233,7 +234,7 @@ class ConicProgram:
     def _onto_equalities(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
         """`x` with the last digits of its linear equalities mended, by entries that have room."""
         model = self.model
-        rows, room = model.linear_part(model.equalities), np.fmin(x - model.lower, model.upper - x)
+        rows, room = self.linear_equalities, np.fmin(x - model.lower, model.upper - x)
         free = ~model.integrality & (room > 1e-8 * self.sizes[: len(x)])
         nearer = np.where(x - model.lower < model.upper - x, model.lower, model.upper)
         x = np.where(free | model.integrality, x, nearer)
