@@ -30,7 +30,9 @@ def solve(problem: "Problem", params: np.ndarray, n_jobs: int | None, cache: boo
     solved = solution.solved
     if solved.any():
         solution.objective[solved] = problem.objective(solution.x[solved], params[solved])
-        solution.status[solved & ~np.isfinite(solution.objective)] = "failed"
+        undefined = solved & ~np.isfinite(solution.objective)
+        solution.status[undefined] = "failed"
+        solution.x[undefined] = solution.objective[undefined] = np.nan
     return solution
 
 

@@ -179,3 +179,17 @@ def test_one_formula_serves_torch_and_tables():
 def test_bad_input_is_named(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_an_answer_without_a_finite_objective_is_not_solved():
+    class Echo(Disc):
+        def make_solver(self):
+            return lambda params: (params, "optimal")
+
+        def objective(self, x, params):
+            return np.where(x[:, 0] > 0, x[:, 0], np.inf)
+
+    solution = Echo().solve([[0.5, 0.0], [0.0, 0.0]])
+    assert solution.status.tolist() == ["optimal", "failed"]
+    np.testing.assert_array_equal(solution.x, [[0.5, 0.0], [np.nan, np.nan]])
+    np.testing.assert_array_equal(solution.objective, [0.5, np.nan])
