@@ -19,8 +19,6 @@ from ltof_gym.envs import ControlEnv
 from ltof_gym.scorers import make_suboptimality_scorer
 from ltof_gym.systems import ControlSystem, building, is_linear
 
-#: Every size gets the same short training, so that fit times compare.
-EPOCHS = 2
 PEER = "relax-and-round MPC"
 #: A fit is set beside running the solver for a year of five-minute steps.
 YEAR = 105_120
@@ -43,9 +41,9 @@ def measure(
     run = partial(simulate, system, disturbances=loads, initial_states=X[0, : system.n_states])
     warm, solving = run(mpc, n_steps=solves), timed(lambda: run(mpc, n_steps=solves))[1] / solves
 
-    policy = DPCPolicy(system, horizon, epochs=EPOCHS, random_state=SEED)
+    policy = DPCPolicy(system, horizon, random_state=SEED)
     year = (f"{YEAR:,} steps of {PEER}", YEAR * solving)
-    case.record(f"fit, {EPOCHS} epochs", lambda: policy.fit(X, y), peer=year, once=True)
+    case.record("fit", lambda: policy.fit(X, y), peer=year, once=True)
     step = case.record(
         "compile", policy.compile, peer=("MPCPolicy.fit", mpc.fit_seconds_), once=True
     )
