@@ -19,7 +19,7 @@ import numpy as np
 
 from benchmarks.measure import peak_megabytes, report, timed
 from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
-from estimators.feasibility.power_flow import PowerFlowLayer, PowerFlowRepair
+from estimators.feasibility.power_flow.layer import PowerFlowLayer, PowerFlowRepair
 from ltof_gym.datasets import make_acopf
 from ltof_gym.metrics import assess
 from ltof_gym.problems import ACOPF

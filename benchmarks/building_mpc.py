@@ -11,7 +11,7 @@ import pandas as pd
 from benchmarks.measure import report, timed
 from estimators import MPCPolicy
 from ltof_gym import simulate
-from ltof_gym.simulation import Run
+from ltof_gym.control.simulation import Run
 from ltof_gym.systems import building
 
 TEST_STEPS = 1873

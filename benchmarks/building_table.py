@@ -11,9 +11,9 @@ from benchmarks.building_mpc import PUBLISHED, TEST_STEPS, mpc_run, paper_test_s
 from benchmarks.measure import report
 from estimators import DPCPolicy, ImitationPolicy
 from ltof_gym import simulate
+from ltof_gym.control.simulation import Run
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.plots import plot_closed_loop
-from ltof_gym.simulation import Run
 from ltof_gym.systems import LinearSystem, building
 
 HORIZONS = (10, 15, 20, 25, 30, 40)

@@ -18,7 +18,7 @@ from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.problems import Problem
 from ltof_gym.problems.solving import polyhedron
-from ltof_gym.solvers.daqp import finite
+from ltof_gym.solvers.external.daqp import finite
 
 TRAINING_ROWS = 8_000
 

@@ -16,7 +16,7 @@ from torch import nn
 
 from benchmarks.measure import peak_megabytes, report
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
-from estimators.networks import MLP
+from estimators.training.networks import MLP
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.problems import Problem

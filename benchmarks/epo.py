@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from benchmarks.measure import report
-from estimators._training import seeded
-from estimators.baselines.epo_learners import ThroughSolver
-from estimators.fitting.parameter_model import fit_parameter_model, parameter_network
-from estimators.fitting.task import Task
+from estimators.decisions.baselines.epo_learners import ThroughSolver
+from estimators.task.parameter_model import fit_parameter_model, parameter_network
+from estimators.task.task import Task
+from estimators.training.loop import seeded
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Portfolio

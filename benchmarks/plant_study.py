@@ -10,8 +10,8 @@ from benchmarks.measure import report
 from benchmarks.random_plants import RandomPlant, random_plant, rescaled
 from estimators import DPCPolicy, MPCPolicy
 from ltof_gym import simulate
+from ltof_gym.control.simulation import Run
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.simulation import Run
 
 
 def tested(plant: RandomPlant, policy: Any) -> Run:

@@ -64,7 +64,7 @@ def in_neuromancer(rows: np.ndarray) -> dict[str, float]:
     from neuromancer.modules.blocks import MLP
     from neuromancer.system import Node
 
-    from estimators.control.paper import WIDTH, PaperNetwork
+    from estimators.control.training.paper import WIDTH, PaperNetwork
     from estimators.rounding import as_rounding
 
     paper = PaperNetwork(building(), HORIZON, (WIDTH,) * 3, as_rounding("sigmoid")).eval()

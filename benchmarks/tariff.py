@@ -8,8 +8,8 @@ from benchmarks.measure import report, seconds_per_call
 from estimators import DPCPolicy, MPCPolicy
 from examples.tariff_building import HORIZON, START, heating_season, tariff_building
 from ltof_gym import simulate
+from ltof_gym.control.simulation import Run
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.simulation import Run
 
 
 def describe(name: str, run: Run) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ltof_gym._arrays import as_floats, in_column_order, label_names
+from ltof_gym._core.arrays import as_floats, in_column_order, label_names
 
 
 @contextmanager

@@ -11,12 +11,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from estimators._validation import prediction_rows
-from estimators.baselines.mpc import MPCPolicy
-from estimators.baselines.solved import SolvingEstimator
-from estimators.baselines.two_stage import TwoStageRegressor
-from estimators.deciding.estimator import DecisionEstimator, parameter_rows
+from estimators.control.baselines.mpc import MPCPolicy
+from estimators.decisions.base import DecisionEstimator, parameter_rows
+from estimators.decisions.baselines.solved import SolvingEstimator
+from estimators.decisions.baselines.two_stage import TwoStageRegressor
+from ltof_gym.control.simulation import policy_horizon, simulate, simulate_scenarios
 from ltof_gym.metrics import assess
-from ltof_gym.simulation import policy_horizon, simulate, simulate_scenarios
 from ltof_gym.systems.series import as_series
 
 #: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.

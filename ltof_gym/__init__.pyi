@@ -6,4 +6,4 @@ from . import plots as plots
 from . import problems as problems
 from . import scorers as scorers
 from . import systems as systems
-from .simulation import simulate as simulate
+from .control.simulation import simulate as simulate

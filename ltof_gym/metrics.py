@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_weights
+from ltof_gym._core.arrays import as_weights
 from ltof_gym.problems.base import Problem
 
 #: A unit of violation costs this many times what it could save.

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from ltof_gym import ops
-from ltof_gym._specification import Specification
+from ltof_gym._core.specification import Specification
 
 #: A linear row may be off by this share of its terms. In large units no float meets it better.
 ROUNDING = 1e-13

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from estimators._learner import Learner, Schedule
-from estimators._training import DivergenceError, History, seeded, train
+from estimators.training.learner import Learner, Schedule
+from estimators.training.loop import DivergenceError, History, seeded, train
 
 X = torch.tensor(np.random.default_rng(0).normal(size=(64, 3)))
 WEIGHTS = torch.tensor([1.0, -2.0, 0.5], dtype=torch.float64)

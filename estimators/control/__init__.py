@@ -1,1 +1,1 @@
-"""The parts of a learned controller."""
+"""The control half: estimators that map observations to actions."""

@@ -9,5 +9,5 @@ from .closed_form import Unrestored as Unrestored
 from .integer import Repair as Repair
 from .iterative import Iterative as Iterative
 from .polytope import Polytope as Polytope
-from .power_flow import PowerFlowRepair as PowerFlowRepair
+from .power_flow.layer import PowerFlowRepair as PowerFlowRepair
 from .search.layer import Search as Search

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from estimators.fitting.task import Task
+from estimators.task.task import Task
 
 
 class Outcome(IntEnum):

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from estimators.feasibility.base import Feasibility, Layer, Outcome
-from estimators.fitting.networks import Clip
-from estimators.fitting.task import Task
+from estimators.task.networks import Clip
+from estimators.task.task import Task
 from ltof_gym.structure import project_onto_simplex, row_lengths
 
 

@@ -11,10 +11,10 @@ from estimators.feasibility.search.linearization import usual_sizes
 from estimators.feasibility.search.pieces import distances
 from estimators.feasibility.search.program import Program, Region
 from estimators.feasibility.search.rows import Rows
-from estimators.fitting.task import Task
 from estimators.rounding import as_rounding
+from estimators.task.task import Task
 from ltof_gym import ops
-from ltof_gym.solvers.active_set import MAX_FACES
+from ltof_gym.solvers.native.active_set import MAX_FACES
 
 #: The pivots that a row's repair may spend on coming nearer, once it is feasible.
 REPAIR_BUDGET = 300

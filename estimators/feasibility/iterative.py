@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.deploy.runner import Runner, in_chunks
 from estimators.feasibility.base import Feasibility, Layer
 from estimators.feasibility.polytope import PolytopeLayer
-from estimators.fitting.derivatives import row_jacobian
-from estimators.fitting.task import Task
-from ltof_gym.solvers import daqp
+from estimators.runtime.runner import Runner, in_chunks
+from estimators.task.derivatives import row_jacobian
+from estimators.task.task import Task
+from ltof_gym.solvers.external import daqp
 from ltof_gym.structure import row_lengths
 
 #: Tracing takes a backward pass for each constraint, which stops paying at about this many.

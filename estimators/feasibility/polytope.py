@@ -3,13 +3,13 @@
 import numpy as np
 from torch import Tensor
 
-from estimators.deploy.projection import projected
 from estimators.feasibility.base import Feasibility, Layer, Outcome, take
 from estimators.feasibility.closed_form import CompletionLayer
-from estimators.fitting.task import Task
+from estimators.runtime.projection import projected
+from estimators.task.task import Task
 from ltof_gym import ops
-from ltof_gym.solvers.active_set import MAX_FACES, Faces
-from ltof_gym.solvers.few_rows import FewRows
+from ltof_gym.solvers.native.active_set import MAX_FACES, Faces
+from ltof_gym.solvers.native.few_rows import FewRows
 from ltof_gym.structure import ROUNDING
 
 #: Multiplications for one row's projection: about a third of a millisecond.

@@ -6,11 +6,11 @@ from estimators.feasibility.closed_form import Box, Completion, Simplex, Unresto
 from estimators.feasibility.integer import Repair
 from estimators.feasibility.iterative import Iterative
 from estimators.feasibility.polytope import Polytope
-from estimators.feasibility.power_flow import PowerFlowRepair
+from estimators.feasibility.power_flow.layer import PowerFlowRepair
 from estimators.feasibility.search.layer import Search
-from estimators.fitting.task import Task
+from estimators.task.task import Task
 from ltof_gym.problems import ACOPF
-from ltof_gym.solvers.active_set import MAX_FACES
+from ltof_gym.solvers.native.active_set import MAX_FACES
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from estimators._learner import Learner
 from estimators.feasibility.base import Feasibility, Layer
-from estimators.fitting.task import Task
+from estimators.task.task import Task
+from estimators.training.learner import Learner
 
 
 class Method(BaseEstimator, ABC):

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.fitting.task import Task
 from estimators.methods.refinement import MAX_STEPS, WORTHWHILE, Refinement
+from estimators.task.task import Task
 
 N_DESCENTS, N_CANDIDATES, MAX_BASINS = 30, 24, 8
 

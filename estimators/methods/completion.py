@@ -5,10 +5,10 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
-from estimators.fitting.derivatives import row_gradient, row_jacobian
-from estimators.fitting.task import Task
+from estimators.task.derivatives import row_gradient, row_jacobian
+from estimators.task.task import Task
 from ltof_gym import ops
-from ltof_gym.solvers.active_set import Faces
+from ltof_gym.solvers.native.active_set import Faces
 from ltof_gym.structure import row_lengths
 
 NEWTON_STEPS = 12

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.completion import LinearCompletion, NewtonCompletion, completion_for
 from estimators.methods.multipliers import penalty_weights
 from estimators.methods.paper import HIDDEN, train_network
-from estimators.networks import Standardize
-from ltof_gym._settings import require_positive
+from estimators.task.task import Task
+from estimators.training.networks import Standardize
+from ltof_gym._core.settings import require_positive
 
 
 class DC3(Method):

@@ -5,14 +5,14 @@ import torch
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.fitting.parameter_model import estimates, fit_parameter_model
-from estimators.fitting.task import Task
 from estimators.methods.base import Method
 from estimators.methods.basins import add_basins
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
 from estimators.methods.refinement import Refined, Refinement, can_refine
 from estimators.methods.stochastic import train_for_uncertainty
-from estimators.networks import Standardize
+from estimators.task.parameter_model import estimates, fit_parameter_model
+from estimators.task.task import Task
+from estimators.training.networks import Standardize
 
 #: A gradient step must save this share of the regret that the estimate's errors cause.
 REGRET_SHARE = 0.006

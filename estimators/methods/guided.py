@@ -4,14 +4,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._learner import Learner
 from estimators.feasibility.base import Layer
 from estimators.feasibility.integer import RoundedLayer
 from estimators.feasibility.search.layer import Search, SearchLayer
 from estimators.feasibility.search.linearization import Linearization
-from estimators.fitting.parameter_model import estimates
-from estimators.fitting.task import Task
 from estimators.methods.base import Method
+from estimators.task.parameter_model import estimates
+from estimators.task.task import Task
+from estimators.training.learner import Learner
 from ltof_gym import ops
 
 #: Budgets of pivots. Labels get the last.

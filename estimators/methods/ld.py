@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.multipliers import penalty_weights
 from estimators.methods.paper import bounded_network, train_network
+from estimators.task.task import Task
 from ltof_gym import ops
-from ltof_gym._settings import require_positive
+from ltof_gym._core.settings import require_positive
 
 
 class LD(Method):

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from estimators.fitting.derivatives import row_gradient, row_jacobian
-from estimators.fitting.task import Task
+from estimators.task.derivatives import row_gradient, row_jacobian
+from estimators.task.task import Task
 
 #: A constraint within this many natural units of its limit counts as active.
 ACTIVE = 1e-4

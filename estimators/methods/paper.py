@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from estimators._learner import Learner
-from estimators.fitting.task import Task
-from estimators.networks import Standardize
+from estimators.task.task import Task
+from estimators.training.learner import Learner
+from estimators.training.networks import Standardize
 
 HIDDEN = (128, 128)
 FAR = 1e30

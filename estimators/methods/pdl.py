@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from estimators.feasibility.base import Feasibility, Layer
 from estimators.feasibility.closed_form import Simplex
-from estimators.fitting.networks import ScaledNetwork
-from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.multipliers import optimal_multipliers
 from estimators.methods.paper import bounded_network, train_network
-from estimators.networks import Standardize
-from ltof_gym._settings import require_positive
+from estimators.task.networks import ScaledNetwork
+from estimators.task.task import Task
+from estimators.training.networks import Standardize
+from ltof_gym._core.settings import require_positive
 
 #: Each round trains the primal network for two epochs, then the dual network for one.
 ROUND = 3

@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._learner import Learner
 from estimators.feasibility.base import Layer
-from estimators.feasibility.power_flow import PowerFlowLayer, fit_repairer
-from estimators.fitting.networks import ScaledNetwork
-from estimators.fitting.parameter_model import estimates
-from estimators.fitting.task import Task
+from estimators.feasibility.power_flow.layer import PowerFlowLayer, fit_repairer
 from estimators.methods.base import Method
-from estimators.networks import Standardize
-from ltof_gym._settings import as_count
+from estimators.task.networks import ScaledNetwork
+from estimators.task.parameter_model import estimates
+from estimators.task.task import Task
+from estimators.training.learner import Learner
+from estimators.training.networks import Standardize
+from ltof_gym._core.settings import as_count
 
 HIDDEN = (64, 64)
 #: By default, the labels hold about this many values.

@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
 from estimators.feasibility.closed_form import UnrestoredLayer
-from estimators.fitting.derivatives import cost_gradient, row_gradient
-from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner
 from estimators.methods.multipliers import penalty_weights
 from estimators.methods.refinement import can_refine
-from estimators.networks import Standardize
+from estimators.task.derivatives import cost_gradient, row_gradient
+from estimators.task.task import Task
+from estimators.training.networks import Standardize
 from ltof_gym import ops
 from ltof_gym.structure import row_lengths
 

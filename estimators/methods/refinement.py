@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from estimators.feasibility.base import Layer
 from estimators.feasibility.closed_form import RescalingLayer, UnrestoredLayer
 from estimators.feasibility.polytope import PolytopeLayer
-from estimators.fitting.derivatives import cost_gradient
-from estimators.fitting.task import Task
+from estimators.task.derivatives import cost_gradient
+from estimators.task.task import Task
 from ltof_gym import ops
 
 MAX_STEPS, SCREENING_STEPS = 5, 2

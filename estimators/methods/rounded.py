@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
 from estimators.feasibility.integer import RepairLayer, RoundedLayer
-from estimators.fitting.networks import outputs_of
-from estimators.fitting.task import Task
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.direct import Direct
-from estimators.networks import Standardize
+from estimators.task.networks import outputs_of
+from estimators.task.task import Task
+from estimators.training.networks import Standardize
 from ltof_gym import ops
 
 

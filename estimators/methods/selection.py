@@ -1,6 +1,5 @@
 """Choosing the method by name, or from the problem's structure."""
 
-from estimators.fitting.task import Task
 from estimators.methods.base import Method
 from estimators.methods.dc3 import DC3
 from estimators.methods.direct import Direct
@@ -9,6 +8,7 @@ from estimators.methods.ld import LD
 from estimators.methods.pdl import PDL
 from estimators.methods.power_flow import SelfLabelled
 from estimators.methods.rounded import Rounded
+from estimators.task.task import Task
 from ltof_gym.problems import ACOPF
 
 NAMED: dict[str, type[Method]] = {

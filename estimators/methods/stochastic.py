@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators._learner import Learner
 from estimators.feasibility.base import Layer
-from estimators.fitting.networks import ScaledNetwork, outputs_of
-from estimators.fitting.parameter_model import fit_parameter_model
-from estimators.fitting.task import Task
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
-from estimators.networks import Standardize, spread
+from estimators.task.networks import ScaledNetwork, outputs_of
+from estimators.task.parameter_model import fit_parameter_model
+from estimators.task.task import Task
+from estimators.training.learner import Learner
+from estimators.training.networks import Standardize, spread
 
 MAX_SHOCKS = 8192
 

@@ -8,7 +8,7 @@ import torch
 from sklearn.base import BaseEstimator
 from torch import Tensor, nn
 
-from ltof_gym._arrays import as_array
+from ltof_gym._core.arrays import as_array
 
 Levels: TypeAlias = Sequence[Any]
 

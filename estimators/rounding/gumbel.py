@@ -10,7 +10,7 @@ from estimators.rounding.base import (
     pick,
     straight_through,
 )
-from ltof_gym._settings import require_positive
+from ltof_gym._core.settings import require_positive
 
 
 class GumbelRounding(Rounding):

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer
-from ltof_gym._settings import require_positive
+from ltof_gym._core.settings import require_positive
 
 
 class SigmoidRounding(Rounding):

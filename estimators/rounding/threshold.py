@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from estimators.networks import MLP
 from estimators.rounding.base import EvenLayer, Levels, Rounding, RoundingLayer
-from ltof_gym._settings import require_positive
+from estimators.training.networks import MLP
+from ltof_gym._core.settings import require_positive
 
 
 class ThresholdRounding(Rounding):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._settings import as_count
+from ltof_gym._core.settings import as_count
 from ltof_gym.datasets.features import generator
 from ltof_gym.problems.cvxpy_model import CvxpyProblem, from_cvxpy
 from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES

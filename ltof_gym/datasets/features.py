@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_generator
-from ltof_gym._settings import as_count
+from ltof_gym._core.arrays import as_generator
+from ltof_gym._core.settings import as_count
 from ltof_gym.problems.base import MAX_VARIABLES
 
 N_FEATURES = 50

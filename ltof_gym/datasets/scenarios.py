@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_generator
-from ltof_gym._settings import as_count
+from ltof_gym._core.arrays import as_generator
+from ltof_gym._core.settings import as_count
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems._arguments import as_amounts
 from ltof_gym.systems.sampling import memories

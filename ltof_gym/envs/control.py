@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ltof_gym._arrays import as_array
+from ltof_gym._core.arrays import as_array
 from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE

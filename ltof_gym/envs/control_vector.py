@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ltof_gym._arrays import as_array
-from ltof_gym._settings import as_count
+from ltof_gym._core.arrays import as_array
+from ltof_gym._core.settings import as_count
 from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE

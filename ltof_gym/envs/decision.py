@@ -8,8 +8,8 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from ltof_gym._arrays import as_array
-from ltof_gym._settings import as_count, require_known
+from ltof_gym._core.arrays import as_array
+from ltof_gym._core.settings import as_count, require_known
 from ltof_gym.metrics import assess, penalty, violation_prices
 from ltof_gym.problems.base import Problem
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._extras import require
-from ltof_gym.simulation import Run
+from ltof_gym._core.extras import require
+from ltof_gym.control.simulation import Run
 
 
 def plot_closed_loop(

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_bounds, as_rows
-from ltof_gym._settings import as_count, require_positive
-from ltof_gym._specification import Specification
+from ltof_gym._core.arrays import as_bounds, as_rows
+from ltof_gym._core.settings import as_count, require_positive
+from ltof_gym._core.specification import Specification
 from ltof_gym.problems import solving
 from ltof_gym.solvers.solution import RowSolver, Solution
 from ltof_gym.structure import LinearConstraints, QuadraticCost

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_psd_matrix
-from ltof_gym._formula_checks import check_formula, explained
+from ltof_gym._core.arrays import as_psd_matrix
+from ltof_gym._core.formula_checks import check_formula, explained
 from ltof_gym.problems.base import Problem
 from ltof_gym.problems.solving import starting_points
 from ltof_gym.solvers.batch import fingerprint

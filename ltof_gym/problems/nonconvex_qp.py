@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_array
+from ltof_gym._core.arrays import as_array
 from ltof_gym.problems.base import Problem, checked
 from ltof_gym.structure import LinearConstraints
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_psd_matrix
+from ltof_gym._core.arrays import as_psd_matrix
 from ltof_gym.problems.base import Problem, checked
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 

@@ -9,7 +9,7 @@ from scipy.linalg import qr
 
 from ltof_gym import ops
 from ltof_gym.solvers.batch import solve_rows
-from ltof_gym.solvers.ipopt import Ipopt
+from ltof_gym.solvers.external.ipopt import Ipopt
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.quadratic import quadratic_solver
 from ltof_gym.solvers.solution import RowSolver, Solution, Status, keeping

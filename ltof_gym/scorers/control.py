@@ -7,11 +7,11 @@ from warnings import warn
 
 import numpy as np
 
-from ltof_gym._arrays import as_weights
-from ltof_gym._settings import as_count
-from ltof_gym.mpc import Controller
+from ltof_gym._core.arrays import as_weights
+from ltof_gym._core.settings import as_count
+from ltof_gym.control.mpc import Controller
+from ltof_gym.control.simulation import policy_horizon, scenario_costs, simulate_scenarios
 from ltof_gym.scorers._routing import WeightedScorer
-from ltof_gym.simulation import policy_horizon, scenario_costs, simulate_scenarios
 from ltof_gym.solvers.batch import fingerprint
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.checks import require_system

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ltof_gym._arrays import in_column_order
+from ltof_gym._core.arrays import in_column_order
 from ltof_gym.metrics import assess
 from ltof_gym.problems.base import Problem
 from ltof_gym.scorers._routing import WeightedScorer

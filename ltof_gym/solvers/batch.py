@@ -11,7 +11,7 @@ import cloudpickle
 import numpy as np
 from joblib import effective_n_jobs
 
-from ltof_gym._parallel import parallel_map
+from ltof_gym._core.parallel import parallel_map
 from ltof_gym.solvers.solution import SOLVED, BatchSolver, RowSolver
 
 #: The decision, status and seconds: of one row, or as arrays over rows.

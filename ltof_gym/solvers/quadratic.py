@@ -9,10 +9,10 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.solvers import daqp
+from ltof_gym.solvers.external import daqp
+from ltof_gym.solvers.external.sparse import Highs, Instance, cost_unit, solve
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.solution import RowSolver, Status
-from ltof_gym.solvers.sparse import Highs, Instance, cost_unit, solve
 from ltof_gym.structure import QuadraticCost
 
 FEASIBILITY, GAP = 1e-9, 1e-7
@@ -26,7 +26,7 @@ def quadratic_solver(region: Polyhedron, cost: QuadraticCost) -> RowSolver:
     curved = hessian is not None and hessian.any()
     if not curved or region.integrality.any() or len(region.lower) > daqp.MAX_VARIABLES:
         return SparseSolver(region, cost)
-    from ltof_gym.solvers.strictly_convex import projecting_solver
+    from ltof_gym.solvers.native.strictly_convex import projecting_solver
 
     dense = DenseSolver(region, cost)
     return dense if dense.warm else projecting_solver(region, cost, dense) or dense

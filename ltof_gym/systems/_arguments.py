@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_array, as_floats, as_psd_matrix, in_column_order, refuse_pairs
-from ltof_gym._settings import as_count
+from ltof_gym._core.arrays import as_array, as_floats, as_psd_matrix, in_column_order, refuse_pairs
+from ltof_gym._core.settings import as_count
 
 #: The most states, inputs of one kind, or disturbances; and the most levels of an integer input.
 MAX_COUNT, MAX_LEVELS = 5_000, 100_000

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from ltof_gym import ops
-from ltof_gym._specification import Specification
+from ltof_gym._core.specification import Specification
 from ltof_gym.ops import Array
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_bounds
+from ltof_gym._core.arrays import as_bounds
 from ltof_gym.ops import Array
 from ltof_gym.systems._arguments import as_amounts, as_sides
 from ltof_gym.systems._constants import HasConstants

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_array, as_bounds
-from ltof_gym._specification import is_same
+from ltof_gym._core.arrays import as_array, as_bounds
+from ltof_gym._core.specification import is_same
 from ltof_gym.ops import Array
 from ltof_gym.systems import _arguments as read
 from ltof_gym.systems import sampling

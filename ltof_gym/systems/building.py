@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ltof_gym._arrays import as_array
+from ltof_gym._core.arrays import as_array
 from ltof_gym.systems.linear import LinearSystem
 from ltof_gym.systems.sampling import wander
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._formula_checks import check_formula, explained, require_shape
+from ltof_gym._core.formula_checks import check_formula, explained, require_shape
 from ltof_gym.systems.base import ControlSystem
 from ltof_gym.systems.linear import is_linear
 from ltof_gym.systems.linearization import linearize

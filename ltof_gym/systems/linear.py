@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_array, as_floats
+from ltof_gym._core.arrays import as_array, as_floats
 from ltof_gym.ops import Array
 from ltof_gym.systems._arguments import as_columns, as_levels, as_seconds
 from ltof_gym.systems.base import ControlSystem

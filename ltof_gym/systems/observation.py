@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_floats, as_rows, require_finite
-from ltof_gym._settings import as_count
+from ltof_gym._core.arrays import as_floats, as_rows, require_finite
+from ltof_gym._core.settings import as_count
 from ltof_gym.ops import Array
 
 MAX_HORIZON = 10_000

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_array, as_floats
+from ltof_gym._core.arrays import as_array, as_floats
 from ltof_gym.ops import Array
 from ltof_gym.systems._constants import HasConstants
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ltof_gym._glitches import without_glitches
+from ltof_gym._core.glitches import without_glitches
 from ltof_gym.systems.linearization import linearize
 from ltof_gym.systems.scales import steady_state
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ltof_gym._arrays import as_floats
+from ltof_gym._core.arrays import as_floats
 from ltof_gym.systems.base import ControlSystem
 
 if TYPE_CHECKING:

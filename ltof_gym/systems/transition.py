@@ -7,8 +7,8 @@ from math import isclose
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._specification import Specification
-from ltof_gym._traced import Formula, traced
+from ltof_gym._core.specification import Specification
+from ltof_gym._core.traced import Formula, traced
 from ltof_gym.ops import Array
 from ltof_gym.systems.base import ControlSystem
 from ltof_gym.systems.checks import require_same_order, require_system

@@ -180,7 +180,7 @@ def test_a_plant_of_many_states_steps_and_plans_as_a_small_one_does(monkeypatch)
 
     large = run(copy.deepcopy(system))
     monkeypatch.setattr("ltof_gym.systems.transition.MAX_TRACED_SIZE", 0)
-    monkeypatch.setattr("ltof_gym.mpc.linear.MAX_DENSE_VARIABLES", 0)
+    monkeypatch.setattr("ltof_gym.control.mpc.linear.MAX_DENSE_VARIABLES", 0)
     plain = run(system)
     assert large.statuses[0, 0] == "infeasible"
     np.testing.assert_allclose(large.priced_costs, plain.priced_costs, rtol=1e-4)

@@ -14,10 +14,10 @@ from benchmarks.random_plants import random_plant, rescaled
 from estimators import MPCPolicy, load, save
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
+from ltof_gym.control.mpc import Controller, linear
+from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.mpc import Controller, linear
-from ltof_gym.simulation import closed_loop
-from ltof_gym.solvers import sparse as sparse_solvers
+from ltof_gym.solvers.external import sparse as sparse_solvers
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 from tests.control.any_width import AnyWidth
 

@@ -9,11 +9,11 @@ from sklearn.preprocessing import FunctionTransformer
 
 from estimators import MPCPolicy
 from ltof_gym import simulate
+from ltof_gym.control.mpc import Controller
+from ltof_gym.control.simulation import scenario_costs
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.mpc import Controller
 from ltof_gym.plots import plot_closed_loop
 from ltof_gym.scorers import make_suboptimality_scorer
-from ltof_gym.simulation import scenario_costs
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 
 TANK = LinearSystem(0.5, 1, None, -1, Q=1, R=2, input_bounds=(0, 4), state_bounds=(0, None))

@@ -10,7 +10,7 @@ from scipy import integrate
 from examples.heat_pump import HeatPump
 from examples.tariff_building import tariff_building
 from ltof_gym import ops
-from ltof_gym._traced import traced
+from ltof_gym._core.traced import traced
 from ltof_gym.systems import ControlSystem, LinearSystem, building, check_system
 from ltof_gym.systems.sampling import probe_rows
 from ltof_gym.systems.transition import Transition

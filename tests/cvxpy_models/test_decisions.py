@@ -8,8 +8,8 @@ from scipy import stats
 
 from benchmarks import user_models
 from estimators import EPORegressor, LtOFRegressor, load, save
-from estimators.baselines.spo import SPOPlus
-from estimators.fitting.task import Task
+from estimators.decisions.baselines.spo import SPOPlus
+from estimators.task.task import Task
 from ltof_gym.datasets import make_knapsack, make_shortest_path
 from ltof_gym.datasets.combinatorial import grid_arcs
 from ltof_gym.problems import from_cvxpy

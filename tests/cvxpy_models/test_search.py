@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 
-from estimators.feasibility.search.tableau import Case, Tableau
+from ltof_gym.solvers.native.tableau import Case, Tableau
 
 
 def random_program(rng, integer_share):

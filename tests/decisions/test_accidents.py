@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from estimators import LtOFRegressor, load, save
-from ltof_gym._glitches import without_glitches
+from ltof_gym._core.glitches import without_glitches
 from ltof_gym.problems import Portfolio
 from ltof_gym.scorers import make_regret_scorer
 from tests.decisions.zoo import Nearest, noisy_data

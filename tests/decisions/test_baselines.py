@@ -9,8 +9,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVR
 
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
-from estimators.baselines.solver_layer import SolverLayer
-from estimators.fitting.task import Task
+from estimators.decisions.baselines.solver_layer import SolverLayer
+from estimators.task.task import Task
 from ltof_gym.datasets import make_dc3_benchmark, make_nonconvex_qp, make_portfolio
 from tests.decisions.zoo import Cover, InBall, noisy_data
 

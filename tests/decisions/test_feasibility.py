@@ -6,7 +6,7 @@ import torch
 from estimators import LtOFRegressor
 from estimators.feasibility import Outcome
 from estimators.feasibility.selection import select_feasibility
-from estimators.fitting.task import Task
+from estimators.task.task import Task
 from ltof_gym.problems import NonconvexQP, Portfolio
 from ltof_gym.structure import LinearConstraints
 from tests.decisions.zoo import InBall, Nearest, OnParaboloid, noisy_data, row

@@ -5,10 +5,10 @@ from scipy.stats import norm
 from sklearn.linear_model import LinearRegression
 
 from estimators import LtOFRegressor, TwoStageRegressor
-from estimators.fitting.task import Task
 from estimators.methods import DC3, LD, PDL, DecisionLearner, Direct, Method
 from estimators.methods.completion import completion_for
 from estimators.methods.dc3 import Corrected
+from estimators.task.task import Task
 from ltof_gym.datasets import make_dc3_benchmark, make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import relative_regret
 from tests.decisions.zoo import (

@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 from estimators import LtOFRegressor, TwoStageRegressor, load, save
-from estimators.deploy import storage
+from estimators.storage import file as storage
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.problems import Problem
 
@@ -126,16 +126,16 @@ def test_a_file_that_is_not_a_whole_model_is_named(model, tmp_path):
         (b"d1,d2\n" * 9, "not a saved model"),
         (whole[:-1] + bytes([whole[-1] ^ 1]), "damaged"),
         (safetensors.numpy.save({"weights": X}), "not a model saved by ltof-gym"),
-        (whole.replace(b'"format_version":"2"', b'"format_version":"7"'), "version 7.*Upgrade"),
+        (whole.replace(b'"format_version":"3"', b'"format_version":"7"'), "version 7.*Upgrade"),
     ]:
         path.write_bytes(content)
         with pytest.raises(ValueError, match=cause):
             load(path)
 
 
-@pytest.mark.parametrize("name", ["fractions:Fraction", "estimators.deploy.encoding:PurePath"])
+@pytest.mark.parametrize("name", ["fractions:Fraction", "estimators.storage.encoding:PurePath"])
 def test_a_file_cannot_name_a_class_from_elsewhere(model, tmp_path, name):
     save(model, tmp_path / "model")
-    request = json.dumps({"shared": [0, {"object": [name, {"dict": []}]}]})
+    request = json.dumps({"shared": [0, {"object": [name, 1, []]}]})
     with pytest.raises(ValueError, match="never holds"):
         load(rewritten(tmp_path / "model", model=request))

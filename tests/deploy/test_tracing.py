@@ -12,12 +12,12 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from estimators.deploy.c_source import to_c
-from estimators.deploy.onnx_file import to_onnx
-from estimators.deploy.program import UntraceableError
-from estimators.deploy.runner import Runner
-from estimators.deploy.tracing import trace
-from estimators.networks import MLP
+from estimators.runtime.c_source import to_c
+from estimators.runtime.onnx_file import to_onnx
+from estimators.runtime.program import UntraceableError
+from estimators.runtime.runner import Runner
+from estimators.runtime.tracing import trace
+from estimators.training.networks import MLP
 from ltof_gym.structure import project_onto_simplex
 
 WIDTH = 6

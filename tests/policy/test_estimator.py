@@ -15,9 +15,9 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from estimators import DPCPolicy, ImitationPolicy
 from ltof_gym import simulate
+from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.scorers import make_suboptimality_scorer
-from ltof_gym.simulation import closed_loop
 from ltof_gym.systems import building
 from tests.control.any_width import AnyWidth
 

@@ -8,12 +8,12 @@ from scipy.linalg import solve_discrete_are
 from scipy.optimize import lsq_linear
 
 from estimators import DPCPolicy, MPCPolicy
-from estimators._learner import AdamW
-from estimators._training import History
-from estimators.control.actions import ActionHead
-from estimators.control.recipe import PolicyTask, untrained_policy
-from estimators.control.soap import Soap
+from estimators.control.network.actions import ActionHead
+from estimators.control.training.recipe import PolicyTask, untrained_policy
 from estimators.rounding import NearestRounding
+from estimators.training.learner import AdamW
+from estimators.training.loop import History
+from estimators.training.soap import Soap
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.systems import LinearSystem, building
 

@@ -7,10 +7,10 @@ from scipy.optimize import linprog
 
 from benchmarks.random_plants import random_plant
 from estimators import DPCPolicy
-from estimators.control import safety
-from estimators.control.elimination import eliminate
-from estimators.control.repair import Repair
-from estimators.deploy.runner import Runner
+from estimators.control.safety import tabulated as safety
+from estimators.control.safety.elimination import eliminate
+from estimators.control.safety.solved import Repair
+from estimators.runtime.runner import Runner
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios

@@ -11,9 +11,10 @@ from sklearn.linear_model import LinearRegression
 import estimators
 from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
 from estimators.feasibility import PowerFlowRepair
-from estimators.power import dual_qp, repairer
+from estimators.feasibility.power_flow import repairer
 from ltof_gym.datasets import make_acopf, make_portfolio
 from ltof_gym.metrics import assess
+from ltof_gym.solvers.native import dual_qp
 
 
 @pytest.fixture(scope="module")

@@ -6,9 +6,9 @@ from estimators.feasibility.base import Feasibility, Outcome
 from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.integer import RoundedLayer
 from estimators.feasibility.search.linearization import Linearization
-from estimators.feasibility.search.tableau import Found
-from estimators.fitting.parameter_model import estimates
-from estimators.fitting.task import Task
+from estimators.task.parameter_model import estimates
+from estimators.task.task import Task
+from ltof_gym.solvers.native.tableau import Found
 
 #: The pivots a row may spend, unless the method measures what the task needs.
 DEFAULT_BUDGET = 1_000

@@ -7,7 +7,7 @@ import numpy as np
 from estimators.feasibility.search.pieces import LEVELS, TANGENTS, Pieces, expected_excess, tangents
 from estimators.feasibility.search.program import Program, Region
 from estimators.feasibility.search.rows import Rows, read_rows
-from estimators.fitting.task import Task
+from estimators.task.task import Task
 from ltof_gym.problems import CvxpyProblem, Problem
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 

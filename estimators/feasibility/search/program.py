@@ -8,7 +8,7 @@ import numpy as np
 from estimators.feasibility.base import take
 from estimators.feasibility.search.pieces import Pieces
 from estimators.feasibility.search.rows import Rows
-from estimators.feasibility.search.tableau import MAX_ENTRIES, Case, Found, Tableau
+from ltof_gym.solvers.native.tableau import MAX_ENTRIES, Case, Found, Tableau
 
 #: The data of one chunk of cases hold about this many values.
 CHUNK_VALUES = 2**19

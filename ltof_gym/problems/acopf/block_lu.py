@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from ltof_gym._compiled import lean_kernel
+from ltof_gym._core.compiled import lean_kernel
 
 
 class Pattern(NamedTuple):

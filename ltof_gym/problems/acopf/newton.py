@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from ltof_gym._compiled import lean_kernel
+from ltof_gym._core.compiled import lean_kernel
 from ltof_gym.problems.acopf import block_lu, formulation
 
 MAX_ITERATIONS = 25

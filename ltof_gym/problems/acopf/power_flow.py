@@ -3,7 +3,7 @@
 import numba
 import numpy as np
 
-from ltof_gym._compiled import lean_compiled
+from ltof_gym._core.compiled import lean_compiled
 from ltof_gym.problems.acopf import block_lu, newton
 from ltof_gym.problems.acopf.block_lu import indices
 from ltof_gym.problems.acopf.formulation import Formulation

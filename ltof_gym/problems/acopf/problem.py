@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._arrays import as_array
+from ltof_gym._core.arrays import as_array
 from ltof_gym.problems.acopf import power_flow
 from ltof_gym.problems.acopf.block_lu import elimination_order
 from ltof_gym.problems.acopf.formulation import Formulation

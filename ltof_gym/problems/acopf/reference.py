@@ -8,7 +8,7 @@ from scipy.sparse.linalg import spsolve
 
 from ltof_gym import ops
 from ltof_gym.problems.acopf.formulation import Formulation, end_power
-from ltof_gym.solvers.ipopt import Attempt, Ipopt
+from ltof_gym.solvers.external.ipopt import Attempt, Ipopt
 
 #: On these matrices the simplest ordering, without scaling or refinement, takes the least time.
 QUICK = {

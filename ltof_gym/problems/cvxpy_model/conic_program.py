@@ -18,8 +18,8 @@ from ltof_gym.problems.cvxpy_model.magnitudes import Magnitudes
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.operations import OPERATIONS, degree
 from ltof_gym.problems.cvxpy_model.tape import Form, Node, reads, scaled, without
+from ltof_gym.solvers.external.sparse import CLARABEL_TOLERANCES, cost_unit
 from ltof_gym.solvers.solution import Status
-from ltof_gym.solvers.sparse import CLARABEL_TOLERANCES, cost_unit
 
 STATUSES: dict[str, Status] = {
     cp.OPTIMAL: "optimal",

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._specification import Specification
+from ltof_gym._core.specification import Specification
 from ltof_gym.problems.cvxpy_model.operations import OPERATIONS
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape
 

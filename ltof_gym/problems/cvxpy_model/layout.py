@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._arrays import as_floats
+from ltof_gym._core.arrays import as_floats
 
 
 @dataclass(eq=False)

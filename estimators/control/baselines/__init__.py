@@ -1,0 +1,1 @@
+"""The controllers that the learned ones are measured against."""

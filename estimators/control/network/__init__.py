@@ -1,0 +1,1 @@
+"""The policy network: from an observation to an admissible action."""

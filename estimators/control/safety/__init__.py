@@ -1,0 +1,1 @@
+"""The safety step, which corrects an action that would break a limit."""

@@ -1,0 +1,1 @@
+"""How a policy is trained: scenarios, rollouts and losses."""

@@ -1,1 +1,0 @@
-"""What the estimators of decisions share."""

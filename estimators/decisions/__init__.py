@@ -1,0 +1,1 @@
+"""The decision half: estimators that map features to decisions."""

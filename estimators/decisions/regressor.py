@@ -1,0 +1,195 @@
+"""Learning to optimize from features."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, Self, cast
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from estimators._validation import prediction_rows
+from estimators.decisions.base import only
+from estimators.decisions.neural import NeuralEstimator
+from estimators.decisions.pipeline import Decider
+from estimators.feasibility.base import Feasibility, Layer, Outcome
+from estimators.feasibility.selection import select_feasibility
+from estimators.methods.base import Method
+from estimators.methods.selection import select_method
+from estimators.runtime.runner import Runner
+from estimators.task.domain import within_domain
+from estimators.task.parameter_model import fit_parameter_model
+from ltof_gym._core.arrays import in_column_order
+from ltof_gym.problems import Problem
+
+
+class LtOFRegressor(NeuralEstimator):
+    """A network that maps features straight to feasible decisions.
+
+    ``fit(X, y)`` learns from features and the true parameters. ``fit(X)`` is plain learning to
+    optimize: `X` holds the parameters. `predict` returns decisions, and `score` is negative
+    relative regret.
+
+    Parameters
+    ----------
+    problem : Problem
+    method : str or Method, default="auto"
+        How to train: "ld", "pdl", "dc3", or "auto", which follows the problem's structure. It
+        takes "guided" for linear and mixed-integer programs, "rounded" for other problems with
+        integers, `SelfLabelled` for AC-OPF, and otherwise "direct".
+    feasibility : str or Feasibility, default="auto"
+        "auto", "box", "simplex", "budget", "completion", "polytope", "iterative", "repair",
+        "search", "power_flow", or "none" for unrestored decisions. Rows that the chosen layer
+        leaves infeasible go to the solver. Constraints that hold unknown parameters are priced
+        in training, not restored.
+    rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
+        How integer variables are rounded.
+    network : tuple of int, torch module or callable, optional
+        The network that reads the scaled features: hidden widths, a module to copy, or a
+        function of ``(n_inputs, n_outputs)``. A linear layer is added if its width doesn't fit.
+    epochs, batch_size, learning_rate : optional
+        They apply to each stage of training. By default the method sets them from the data's size.
+    validation_fraction : float, default=0.1
+        The share of rows that selects the best epoch.
+    warm_start : bool, default=False
+        Continue from the last fit's networks.
+    device : str, default="cpu"
+        Where to train. Prediction runs on the CPU.
+    n_jobs : int, optional
+        The joblib workers that solve labels, for methods that need them.
+    random_state : int, Generator or RandomState, optional
+
+    Attributes
+    ----------
+    method_, feasibility_ : Method, Feasibility
+        The recipes that were used.
+    history_ : History
+    fit_seconds_ : float
+
+    Examples
+    --------
+    >>> from ltof_gym.datasets import make_portfolio
+    >>> problem, X, y = make_portfolio(n_samples=200, n_assets=5, random_state=0)
+    >>> model = LtOFRegressor(problem, epochs=2, random_state=0).fit(X, y)
+    >>> model.predict(X[:2]).sum(1).round(9)
+    array([1., 1.])
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: str | Method = "auto",
+        *,
+        feasibility: str | Feasibility | None = "auto",
+        rounding: Any = "auto",
+        network: Any = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        learning_rate: float | None = None,
+        validation_fraction: float = 0.1,
+        warm_start: bool = False,
+        device: str = "cpu",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.problem = problem
+        self.method = method
+        self.feasibility = feasibility
+        self.rounding = rounding
+        self.network = network
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.warm_start = warm_start
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Train on features `X` and true parameters `y`, or on parameters `X` alone.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+        y : array-like of shape (rows, n_parameters), optional
+
+        Returns
+        -------
+        self
+        """
+        with self._fitting() as rng:
+            task = self._new_task(X, y, rng)
+            task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
+            task.problem = within_domain(task)
+            self.method_ = copy.copy(select_method(self.method, task))
+            choice = self.feasibility
+            if choice == "auto":
+                choice = self.method_.default_feasibility(task)
+            self.feasibility_ = copy.copy(select_feasibility(choice, task))
+            layer = self.feasibility_.build(task)
+            model = self.method_.train(task, layer)
+            predictor = None if self.known_ else fit_parameter_model(task)
+        width = self.n_features_in_
+        self.runner_ = Runner(Decider(model, layer, predictor, self.problem), width)
+        self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
+        self.networks_, self.history_ = task.networks, task.history
+        return self
+
+    def predict_unrestored(self, X: Any) -> Any:
+        """The method's own decisions, before the feasibility layer. They may be infeasible.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, n_features)
+
+        Returns
+        -------
+        ndarray of shape (rows, n_variables)
+        """
+        rows = prediction_rows(self, X)
+        decider = self._decider
+        x = Runner(decider.model, rows.shape[1])(rows)
+        if decider.whole is not None:
+            x = decider.complete(x, rows if self.known_ else self._estimate(rows))
+        return self._as_output(x, X, self.problem_.variable_names)
+
+    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+        step, decider = self.runner_.step(names), self._decider
+        if self.layer_.exact:
+            return step
+        checks_itself, failed = decider.checks_itself, float(Outcome.FAILED)
+
+        def decide(row: Any) -> np.ndarray:
+            outputs = step(row)
+            if checks_itself and outputs.item(-1) != failed:
+                return outputs[:-1]
+            rows = np.asarray(in_column_order(row, names), np.float64)[None]
+            return only(*decider.finish(outputs[None], rows))
+
+        return decide
+
+    @property
+    def layer_(self) -> Layer:
+        """The fitted feasibility layer."""
+        return self._decider.layer
+
+    @property
+    def _decider(self) -> Decider:
+        return cast(Decider, self.runner_.module)
+
+    def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
+        return self._decider.finish(self.runner_(rows), rows)
+
+    def _estimate(self, rows: np.ndarray) -> np.ndarray:
+        assert self.parameter_runner_ is not None
+        return self.parameter_runner_(rows)
+
+    def _exact_module(self) -> nn.Module:
+        check_is_fitted(self)
+        if not self.layer_.exact:
+            raise ValueError(
+                f"The feasibility layer {type(self.feasibility_).__name__} can't be exported: on "
+                "this problem it checks each row, and then iterates or calls a solver."
+            )
+        return self.runner_.module

@@ -1,0 +1,1 @@
+"""Repairing set-points on a power grid by sequential quadratic programming."""

@@ -1,1 +1,0 @@
-"""The machinery behind the AC optimal power flow recipes."""

@@ -1,0 +1,1 @@
+"""Tracing a fitted module, and running it compiled, as ONNX or as C."""

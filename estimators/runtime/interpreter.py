@@ -1,0 +1,326 @@
+"""Running a program at native speed.
+
+The interpreter is compiled once and cached on disk, so a new model starts without a compile.
+Addresses are unsigned, which spares numba its test for negative indices and lets loops vectorize.
+"""
+
+import hashlib
+import math
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba import float64, int64, njit, uint64
+
+from estimators.runtime.program import OPERATIONS, Program, narrowest
+from ltof_gym._core.compiled import compiled
+from ltof_gym.solvers.native.active_set import Faces, project_onto_faces
+from ltof_gym.solvers.native.few_rows import project_onto_few_rows
+
+Numbers: TypeAlias = np.ndarray
+Address: TypeAlias = np.uint64
+
+_CODES = (*OPERATIONS, "linear32", "dots", "dots32")
+(
+    GATHER, WHERE, ABS, SQRT, EXP, LOG, TANH, SIN, COS, ERF, FLOOR, ROUND,
+    ADD, SUB, MUL, DIV, POW, MAX, MIN, LT, LE, EQ,
+    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, PROJECT, LINEAR32, DOTS, DOTS32,
+) = range(len(_CODES))  # fmt: skip
+ONE, FOUR, HEADER, FIELDS = map(np.uint64, (1, 4, 5, 8))
+#: A matrix with fewer outputs than this is applied by inner products, not by adding its rows.
+NARROW = 12
+#: Up to this length, counting ranks in vector registers beats a sort that branches.
+SHORT = 96
+
+_INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_kernel = njit(**_INTERNAL)
+_reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
+
+
+def assemble(program: Program) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The code, the initial memory and the matrices of a compacted program."""
+    steps = [step for step in program.instructions if step.operation != "constant"]
+    code = [len(steps), program.n_inputs, program.output[0], len(program.output), program.size]
+    matrices = _Matrices()
+    # Lists of numbers that do not fit an instruction's fields follow the instructions.
+    lists: list[int] = []
+    for step in steps:
+        name, (a, b, c) = step.operation, ([x[0] for x in step.operands] + [0] * 3)[:3]
+        following = int(HEADER + FIELDS * len(steps)) + len(lists)
+        if name == "gather":
+            a = following
+            lists += step.operands[0].tolist()
+        elif name == "linear":
+            matrix = narrowest(step.values)
+            if matrix.shape[1] < NARROW:
+                name, matrix = "dots", matrix.T
+            c = matrices.place(matrix)
+            name += "32" if matrix.dtype == np.float32 else ""
+        elif step.projector is not None:
+            c = following
+            lists += [isinstance(step.projector, Faces), len(step.operands[1])]
+            for table in step.projector.tables():
+                lists += [matrices.place(table), *table.shape]
+        groups = len(step.operands[0]) // step.group
+        code += [_CODES.index(name), step.start, step.size, a, b, c, groups, step.group]
+    scratch = np.zeros(max((step.group for step in steps), default=0))
+    memory = np.concatenate([program.constants()[1], scratch])
+    return np.array(code + lists, dtype=np.uint64), memory, np.concatenate(matrices.blocks)
+
+
+class _Matrices:
+    """Each distinct matrix once, so that repeated steps find theirs in the processor's cache."""
+
+    def __init__(self) -> None:
+        self.blocks, self.size = [np.empty(0)], 0
+        self.places: dict[bytes, int] = {}
+
+    def place(self, matrix: np.ndarray) -> int:
+        """Where `matrix` starts, counted in entries of its own precision."""
+        flat = matrix.ravel()
+        key = hashlib.sha256(flat.data).digest()
+        if key not in self.places:
+            self.places[key] = self.size
+            self.blocks.append(np.pad(flat, (0, flat.size % 2)).view(np.float64))
+            self.size += len(self.blocks[-1])
+        return self.places[key] * 8 // matrix.itemsize
+
+
+@_reordering
+def _add_rows(
+    m: Numbers, out: Address, n: Address, x: Address, length: Address, weights: Numbers,
+    w: Address, scratch: Address,
+) -> None:  # fmt: skip
+    # Inputs that a ReLU zeroed are skipped, and four rows at a time quarter the stores.
+    used = m.view(np.uint64)
+    end = scratch
+    for k in range(length):
+        used[end] = k
+        end += uint64(m[x + k] != 0)
+    at = scratch
+    while at + FOUR <= end:
+        k0, k1, k2, k3 = used[at], used[at + ONE], used[at + uint64(2)], used[at + uint64(3)]
+        x0, x1, x2, x3 = m[x + k0], m[x + k1], m[x + k2], m[x + k3]
+        w0, w1, w2, w3 = w + k0 * n, w + k1 * n, w + k2 * n, w + k3 * n
+        for i in range(n):
+            pair = x0 * weights[w0 + i] + x1 * weights[w1 + i]
+            m[out + i] += pair + x2 * weights[w2 + i] + x3 * weights[w3 + i]
+        at += FOUR
+    for rest in range(at, end):
+        x0, w0 = m[x + used[rest]], w + used[rest] * n
+        for i in range(n):
+            m[out + i] += x0 * weights[w0 + i]
+
+
+@_reordering
+def _add_dots(
+    m: Numbers, out: Address, n: Address, x: Address, length: Address, weights: Numbers, w: Address
+) -> None:
+    for i in range(n):
+        total = 0.0
+        for k in range(length):
+            total += m[x + k] * weights[w + i * length + k]
+        m[out + i] += total
+
+
+@_kernel
+def _shell_sort(m: Numbers, out: Address, x: Address, length: Address) -> None:
+    # Numba's own sort takes longer to compile than all the rest of this file.
+    for i in range(length):
+        m[out + i] = m[x + i]
+    gap = length
+    while gap > ONE:
+        gap = gap // uint64(3) + ONE
+        for at in range(out + gap, out + length):
+            value, place = m[at], uint64(at)
+            while place >= out + gap and m[place - gap] > value:
+                m[place] = m[place - gap]
+                place -= gap
+            m[place] = value
+
+
+@_kernel
+def _sort(m: Numbers, out: Address, x: Address, length: Address) -> None:
+    if length > SHORT:
+        _shell_sort(m, out, x, length)
+        return
+    for i in range(length):
+        m[out + i] = -np.inf
+    for i in range(length):
+        value, rank = m[x + i], uint64(0)
+        for k in range(length):
+            rank += uint64(m[x + k] < value)
+        m[out + rank] = value
+    # Equal values share a rank, which leaves the places after it empty.
+    for i in range(ONE, length):
+        m[out + i] = max(m[out + i], m[out + i - ONE])
+
+
+@njit(fastmath={"nnan", "nsz"}, **_INTERNAL)
+def _largest(m: Numbers, x: Address, length: Address) -> float:
+    value = m[x]
+    for k in range(length):
+        value = m[x + k] if m[x + k] > value else value
+    return value
+
+
+@_reordering
+def _water_level(m: Numbers, x: Address, length: Address) -> float:
+    # Newton's method from below, which ends exactly after a few passes (Michelot, 1986).
+    level = _largest(m, x, length) - 1
+    while True:
+        total, count = -1.0, 0.0
+        for k in range(length):
+            above = m[x + k] >= level
+            total += m[x + k] if above else 0.0
+            count += 1.0 if above else 0.0
+        if not total / count > level:
+            return level
+        level = total / count
+
+
+@_kernel
+def _table(code: Numbers, at: int, matrices: Numbers) -> Numbers:
+    start, height, width = int64(code[at]), int64(code[at + 1]), int64(code[at + 2])
+    return matrices[start : start + height * width].reshape(height, width)
+
+
+@_kernel
+def _project(
+    code: Numbers, m: Numbers, matrices: Numbers, out: int, n: int, x: int, b: int, at: int
+) -> None:
+    for i in range(n):
+        m[out + i] = m[x + i]
+    count, steps = int64(code[at + 1]), np.empty(1, np.int64)
+    row, sides = m[out : out + n].reshape(1, n), m[b : b + count].reshape(1, count)
+    first, second = _table(code, at + 2, matrices), _table(code, at + 5, matrices)
+    third, fourth = _table(code, at + 8, matrices), _table(code, at + 11, matrices)
+    if code[at]:
+        project_onto_faces(row, sides, first, second, third, fourth, steps)
+    else:
+        project_onto_few_rows(row, sides, first, second, third, fourth, steps)
+
+
+@njit(inline="always")
+def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
+    narrow, scratch = matrices.view(np.float32), code[4]
+    for step in range(code[0]):
+        at = HEADER + step * FIELDS
+        op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
+        a, b, c = code[at + uint64(3)], code[at + FOUR], code[at + uint64(5)]
+        if op == GATHER:
+            for i in range(n):
+                m[out + i] = m[code[a + i]]
+        elif op == WHERE:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] != 0 else m[c + i]
+        elif op == ADD:
+            for i in range(n):
+                m[out + i] = m[a + i] + m[b + i]
+        elif op == SUB:
+            for i in range(n):
+                m[out + i] = m[a + i] - m[b + i]
+        elif op == MUL:
+            for i in range(n):
+                m[out + i] = m[a + i] * m[b + i]
+        elif op == DIV:
+            for i in range(n):
+                m[out + i] = m[a + i] / m[b + i]
+        elif op == MAX:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] < m[b + i] else m[a + i]
+        elif op == MIN:
+            for i in range(n):
+                m[out + i] = m[b + i] if m[a + i] > m[b + i] else m[a + i]
+        elif op == LT:
+            for i in range(n):
+                m[out + i] = m[a + i] < m[b + i]
+        elif op == LE:
+            for i in range(n):
+                m[out + i] = m[a + i] <= m[b + i]
+        elif op == EQ:
+            for i in range(n):
+                m[out + i] = m[a + i] == m[b + i]
+        elif op == POW:
+            for i in range(n):
+                m[out + i] = m[a + i] ** m[b + i]
+        elif op == ABS:
+            for i in range(n):
+                m[out + i] = abs(m[a + i])
+        elif op == SQRT:
+            for i in range(n):
+                m[out + i] = np.sqrt(m[a + i])
+        elif op == EXP:
+            for i in range(n):
+                m[out + i] = np.exp(m[a + i])
+        elif op == LOG:
+            for i in range(n):
+                m[out + i] = np.log(m[a + i])
+        elif op == TANH:
+            for i in range(n):
+                m[out + i] = np.tanh(m[a + i])
+        elif op == SIN:
+            for i in range(n):
+                m[out + i] = np.sin(m[a + i])
+        elif op == COS:
+            for i in range(n):
+                m[out + i] = np.cos(m[a + i])
+        elif op == FLOOR:
+            for i in range(n):
+                m[out + i] = np.floor(m[a + i])
+        elif op == ROUND:
+            for i in range(n):
+                m[out + i] = np.rint(m[a + i])
+        elif op == ERF:
+            for i in range(n):
+                m[out + i] = math.erf(m[a + i])
+        elif op == PROJECT:
+            _project(code, m, matrices, int64(out), int64(n), int64(a), int64(b), int64(c))
+        else:
+            groups, length = code[at + uint64(6)], code[at + uint64(7)]
+            n //= groups
+            for _ in range(groups):
+                if op == SORT:
+                    _sort(m, out, a, length)
+                elif op == AMAX:
+                    m[out] = _largest(m, a, length)
+                elif op == WATER_LEVEL:
+                    m[out] = _water_level(m, a, length)
+                elif op == SUM or op == CUMSUM:  # noqa: SIM109
+                    total = 0.0
+                    for k in range(length):
+                        total += m[a + k]
+                        m[out + (k if op == CUMSUM else uint64(0))] = total
+                else:
+                    for i in range(n):
+                        m[out + i] = m[b + i]
+                    if op == LINEAR:
+                        _add_rows(m, out, n, a, length, matrices, c, scratch)
+                    elif op == LINEAR32:
+                        _add_rows(m, out, n, a, length, narrow, c, scratch)
+                    elif op == DOTS:
+                        _add_dots(m, out, n, a, length, matrices, c)
+                    else:
+                        _add_dots(m, out, n, a, length, narrow, c)
+                out, a, b = out + n, a + length, b + n
+
+
+def _run(code: Numbers, m: Numbers, matrices: Numbers, rows: Numbers, results: Numbers) -> bool:
+    n_inputs, output, n_outputs = code[1], code[2], code[3]
+    for row in range(uint64(len(rows)) // n_inputs):
+        for i in range(n_inputs):
+            m[i] = rows[row * n_inputs + i]
+            if not np.isfinite(m[i]):
+                return False
+        _execute(code, m, matrices)
+        for i in range(n_outputs):
+            results[row * n_outputs + i] = m[output + i]
+    return True
+
+
+_VECTOR = float64[::1]
+_SIGNATURE = (uint64[::1], _VECTOR, _VECTOR, float64[:].copy(readonly=True), _VECTOR)
+_dispatcher: Any = compiled(_run, _SIGNATURE, fastmath=False)
+
+#: ``run(code, memory, matrices, rows, results)`` on flattened float64 rows; False at a value that
+#: is not finite. It skips numba's dispatch on types, which takes longer than a small network.
+run = _dispatcher.get_overload(_SIGNATURE)

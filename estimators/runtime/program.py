@@ -1,0 +1,139 @@
+"""A fitted module as a flat list of vector instructions over one array of numbers.
+
+`tracing` derives a program from a module. `interpreter`, `onnx_file` and `c_source` each run or
+translate the same program, so the module's logic is written only once.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ltof_gym.solvers.native.projector import Projector
+
+UNARY = ("abs", "sqrt", "exp", "log", "tanh", "sin", "cos", "erf", "floor", "round")
+BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq")
+#: These split their operand into groups of `Instruction.group` consecutive numbers.
+GROUPED = ("sum", "amax", "cumsum", "sort", "water_level", "linear")
+OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED, "project")
+
+
+class UntraceableError(ValueError):
+    """The module does something that a flat program can't express."""
+
+
+@dataclass(eq=False)
+class Instruction:
+    """Writes `size` numbers from `start` on, computed from those at the `operands`' addresses.
+
+    "constant" holds its numbers in `values`. "linear" maps each group through the matrix
+    `values`, of shape (group, outputs), and adds its second operand. Comparisons give 0 or 1, and
+    "sort" ascends. "water_level" is the one in `ltof_gym.ops`. "project" applies `projector` to
+    its first operand, with the second as the right sides; only the interpreter runs it.
+    """
+
+    operation: str
+    start: int
+    size: int
+    operands: tuple[np.ndarray, ...] = ()
+    group: int = 1
+    values: np.ndarray = field(default_factory=lambda: np.empty(0))
+    projector: Projector | None = None
+
+    @property
+    def addresses(self) -> np.ndarray:
+        return np.arange(self.start, self.start + self.size)
+
+
+@dataclass(eq=False)
+class Program:
+    """The input sits at the first addresses, and the result at those in `output`."""
+
+    n_inputs: int
+    instructions: list[Instruction] = field(default_factory=list)
+    output: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+
+    @property
+    def size(self) -> int:
+        """How many numbers the memory holds."""
+        last = self.instructions[-1] if self.instructions else None
+        return last.start + last.size if last else self.n_inputs
+
+    def constants(self) -> tuple[np.ndarray, np.ndarray]:
+        """Which addresses hold constants, and a memory with those filled in."""
+        fixed, memory = np.zeros(self.size, dtype=bool), np.zeros(self.size)
+        for step in self.instructions:
+            if step.operation == "constant":
+                fixed[step.addresses], memory[step.addresses] = True, step.values
+        return fixed, memory
+
+    def append(self, operation: str, size: int, *operands: np.ndarray, **fields: Any) -> np.ndarray:
+        """Add an instruction, and return the addresses of its result."""
+        step = Instruction(operation, self.size, size, operands, **fields)
+        self.instructions.append(step)
+        return step.addresses
+
+    def compacted(self) -> "Program":
+        """The same program without unused instructions, and with every operand consecutive.
+
+        Only "gather" then reads scattered addresses, or mixes constants with computed numbers.
+        """
+        needed = np.zeros(self.size, dtype=bool)
+        needed[self.output] = True
+        live = []
+        for step in reversed(self.instructions):
+            if needed[step.addresses].any():
+                live.append(step)
+                for operand in step.operands:
+                    needed[operand] = True
+        layout = _Layout(self)
+        for step in reversed(live):
+            if step.operation not in (*OPERATIONS, "constant"):
+                raise UntraceableError(f"it uses {step.operation}")
+            if step.operation != "constant":
+                layout.copy(step)
+        layout.target.output = layout.consecutive(self.output)
+        return layout.target
+
+
+class _Layout:
+    """Copies instructions into a new program, and tracks where each number went."""
+
+    def __init__(self, source: Program) -> None:
+        self.target = Program(source.n_inputs)
+        self.moved = np.full(source.size, -1)
+        self.moved[: source.n_inputs] = np.arange(source.n_inputs)
+        self.constants = source.constants()[1]
+        self.known: dict[tuple[str, bytes], np.ndarray] = {}
+
+    def copy(self, step: Instruction) -> None:
+        operands = tuple(map(self.consecutive, step.operands))
+        copied = replace(step, start=self.target.size, operands=operands)
+        self.target.instructions.append(copied)
+        self.moved[step.addresses] = copied.addresses
+
+    def consecutive(self, operand: np.ndarray) -> np.ndarray:
+        addresses = self.moved[operand]
+        fixed = addresses < 0
+        if fixed.any():
+            addresses[fixed] = self.once("constant", self.constants[operand[fixed]])
+        if fixed.all() or (not fixed.any() and (np.diff(addresses) == 1).all()):
+            return addresses
+        return self.once("gather", addresses)
+
+    def once(self, operation: str, content: np.ndarray) -> np.ndarray:
+        key = (operation, content.tobytes())
+        if key not in self.known:
+            self.known[key] = (
+                self.target.append(operation, len(content), values=content)
+                if operation == "constant"
+                else self.target.append(operation, len(content), content)
+            )
+        return self.known[key]
+
+
+def narrowest(matrix: np.ndarray) -> np.ndarray:
+    """`matrix` in float32 if that changes no entry, as for trained weights; else as it is."""
+    with np.errstate(over="ignore"):
+        narrow = matrix.astype(np.float32)
+    return narrow if np.array_equal(narrow, matrix) else matrix

@@ -1,0 +1,1 @@
+"""The training loop, optimizers and networks that both halves share."""

@@ -1,0 +1,1 @@
+"""Input checks, compilation and other plumbing that every layer may use."""

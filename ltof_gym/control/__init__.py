@@ -1,0 +1,1 @@
+"""Model predictive control, and the closed loop that judges a controller."""

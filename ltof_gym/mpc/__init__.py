@@ -1,5 +1,0 @@
-"""Model predictive control by solvers: the reference that learned policies are measured against."""
-
-from ltof_gym.mpc.controller import SOLVED, Controller
-
-__all__ = ["SOLVED", "Controller"]

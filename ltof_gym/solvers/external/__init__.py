@@ -1,0 +1,1 @@
+"""Third-party solvers, one file each, behind one set of statuses."""

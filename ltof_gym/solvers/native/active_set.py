@@ -1,0 +1,155 @@
+"""Exact projection of many rows onto one polytope, by Goldfarb and Idnani's dual method.
+
+All rows share the constraints' Gram matrix, so a row costs a few microseconds: less than the
+call into a solver would.
+"""
+
+import numpy as np
+
+from ltof_gym._core.compiled import compiled, lean_kernel
+from ltof_gym.solvers.native.cholesky import drop_active, solve_lower, solve_upper
+from ltof_gym.solvers.native.projector import Projector
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.structure import row_lengths
+
+#: The Gram matrix of this many inequalities and bounds takes 200 MB.
+MAX_FACES = 5_000
+#: A normal this close to the span of the active ones counts as dependent on them.
+DEPENDENT = 1e-11
+
+
+class Faces(Projector):
+    """The inequalities and bounds of a polytope, seen from within its equalities.
+
+    Parameters
+    ----------
+    region : Polyhedron
+    basis : ndarray of shape (n_variables, dimension)
+        The directions that keep the equalities, orthonormal in the metric of the projection.
+    tolerance : float
+        The largest violation that counts as feasible.
+    """
+
+    def __init__(self, region: Polyhedron, basis: np.ndarray, tolerance: float) -> None:
+        rows = region.with_bounds()
+        normals = rows.matrix @ basis
+        # What is left of a row that the equalities fix is rounding noise.
+        noise = 1e-12 * np.abs(rows.matrix) @ row_lengths(basis)
+        normals[np.abs(normals) < noise[:, None]] = 0.0
+        lengths = row_lengths(normals)
+        normals /= lengths[:, None]
+        self.matrix, self.offset = rows.matrix.T / lengths, rows.offset / lengths
+        self.slope = rows.dense_slope().T / lengths
+        self.gram, self.moves = normals @ normals.T, normals @ basis.T
+        self.tolerance = np.clip(tolerance / 100 / lengths, 1e-13, 1e-9)
+        self.tolerance[~normals.any(1)] = tolerance
+        self.rank = min(normals.shape)
+
+    def tables(self) -> tuple[np.ndarray, ...]:
+        return self.matrix, self.gram, self.moves, np.append(self.tolerance, self.rank)[None]
+
+    def kernel(self, *arguments: np.ndarray) -> None:
+        project_onto_faces(*arguments)
+
+
+@lean_kernel
+def _add_rows(
+    out: np.ndarray,
+    matrix: np.ndarray,
+    rows: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    step: float,
+) -> None:
+    """Add `step` times a weighted sum of `count` rows, four at a time to quarter the stores."""
+    for i in range(0, count - 3, 4):
+        a, b, c, d = matrix[rows[i]], matrix[rows[i + 1]], matrix[rows[i + 2]], matrix[rows[i + 3]]
+        p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
+        for j in range(len(out)):
+            out[j] += step * (p * a[j] + q * b[j] + r * c[j] + s * d[j])
+    for i in range(count - count % 4, count):
+        a, p = matrix[rows[i]], step * weights[i]
+        for j in range(len(out)):
+            out[j] += p * a[j]
+
+
+@lean_kernel
+def _project_row(
+    over: np.ndarray, dual: np.ndarray, gram: np.ndarray, tolerance: np.ndarray,
+    factor: np.ndarray, column: np.ndarray, weights: np.ndarray, active: np.ndarray,
+) -> int:  # fmt: skip
+    """Raise `dual` from zero until no face is exceeded. Returns the count of steps, or -1.
+
+    One unit of ``dual[i]`` lowers `over` by ``gram[i]``. The last four arguments are work space.
+    """
+    count, rank = len(over), len(active) - 1
+    limit = 20 + 10 * count
+    size, entering, taken, noise = 0, -1, 0, 0.0
+    while True:
+        if entering < 0:
+            worst = 0.0
+            for i in range(count):
+                if over[i] > worst and over[i] > tolerance[i] and dual[i] == 0.0:
+                    worst, entering = over[i], i
+            if entering < 0:
+                return taken
+            noise = max(noise, 1e-10 * (1 + worst))
+
+        for i in range(size):
+            column[i] = gram[entering, active[i]]
+        solve_lower(factor, size, column)
+        free = gram[entering, entering]
+        for i in range(size):
+            free -= column[i] ** 2
+            weights[i] = column[i]
+        solve_upper(factor, size, weights)
+        step = over[entering] / free if free > DEPENDENT and size < rank else np.inf
+        leaving = -1
+        for i in range(size):
+            if weights[i] > 1e-13 and dual[active[i]] < step * weights[i]:
+                step, leaving = dual[active[i]] / weights[i], i
+        taken += 1
+        if step == np.inf and over[entering] < noise and taken <= limit:
+            # The active constraints imply this one, and it is exceeded by rounding alone.
+            over[entering], entering = 0.0, -1
+            continue
+        if step == np.inf or taken > limit:
+            return -1
+
+        active[size], weights[size] = entering, -1.0
+        for i in range(size + 1):
+            dual[active[i]] -= step * weights[i]
+        _add_rows(over, gram, active, weights, size + 1, step)
+        if leaving >= 0:
+            dual[active[leaving]] = 0.0
+            drop_active(factor, active, size, leaving)
+            size -= 1
+        else:
+            for j in range(size):
+                factor[size, j] = column[j]
+            factor[size, size] = np.sqrt(free)
+            size, entering = size + 1, -1
+
+
+@compiled
+def project_onto_faces(
+    x: np.ndarray, sides: np.ndarray, matrix: np.ndarray, gram: np.ndarray, moves: np.ndarray,
+    settings: np.ndarray, steps: np.ndarray,
+) -> None:  # fmt: skip
+    """`Projector.kernel` for the tables of `Faces`."""
+    (n, count), room = matrix.shape, int(settings[0, -1]) + 1
+    over, dual, factor = np.empty(count), np.empty(count), np.empty((room, room))
+    column, weights, active = np.empty(room), np.empty(room), np.empty(room, np.int64)
+    for row in range(len(x)):
+        for i in range(count):
+            over[i], dual[i] = -sides[row % len(sides), i], 0.0
+        for j in range(n):
+            value = x[row, j]
+            for i in range(count):
+                over[i] += value * matrix[j, i]
+        steps[row] = _project_row(over, dual, gram, settings[0], factor, column, weights, active)
+        for i in range(count if steps[row] > 0 else 0):
+            value = dual[i]
+            if value != 0.0:
+                for j in range(n):
+                    x[row, j] -= value * moves[i, j]
