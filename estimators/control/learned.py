@@ -12,7 +12,7 @@ from torch import nn
 from estimators._validation import input_names, prediction_rows
 from estimators.control.base import ControlEstimator
 from estimators.control.network.policy_network import PolicyNetwork
-from estimators.control.safety.solved import Repair
+from estimators.control.safety.solved import SolvedSafety
 from estimators.control.safety.tabulated import Flagged, Room, tabulate
 from estimators.runtime.runner import Runner, in_chunks
 from ltof_gym._core.arrays import in_column_order
@@ -67,7 +67,7 @@ class LearnedPolicy(ControlEstimator):
 
     def _exact_module(self) -> nn.Module:
         check_is_fitted(self)
-        if isinstance(self.repair_, Repair):
+        if isinstance(self.repair_, SolvedSafety):
             raise ValueError(
                 "The safety step can't be exported: on a nonlinear or large plant it calls a "
                 "solver. Fit with safety=False to export the policy without it."
@@ -118,14 +118,16 @@ class LearnedPolicy(ControlEstimator):
         system, policy = self.system, copy.deepcopy(parts["policy"])
         self.n_parameters_ = sum(parameter.numel() for parameter in policy.parameters())
         module, room = policy, Room(system, self.horizon)
-        repair: Runner | Repair | None = None
+        repair: Runner | SolvedSafety | None = None
         if self.safety and room.offsets.numel():
             curvature = np.diag(system.scales.action**-2.0)
             if isinstance(policy, PolicyNetwork):
                 curvature = policy.head.curvature.numpy()
             # The safety step is seldom needed, so it runs only on the rows that are flagged.
             module, table = Flagged(policy, room), tabulate(policy, room, curvature)
-            repair = Repair(room, curvature) if table is None else Runner(table, room.layout.size)
+            repair = (
+                SolvedSafety(room, curvature) if table is None else Runner(table, room.layout.size)
+            )
         self.networks_, self.structure_ = parts, self._structure()
         self.system_, self.horizon_ = system, self.horizon
         self.runner_, self.repair_ = Runner(module, room.layout.size), repair
@@ -135,7 +137,11 @@ class _SafeStep:
     """A compiled step that goes on to the safety step only where the action is unsafe."""
 
     def __init__(
-        self, runner: Runner, repair: Runner | Repair, n_actions: int, names: Sequence[str] | None
+        self,
+        runner: Runner,
+        repair: Runner | SolvedSafety,
+        n_actions: int,
+        names: Sequence[str] | None,
     ) -> None:
         self.flagged, self.repair, self.names = runner.step(names), repair, names
         self.n_inputs, self.action = runner.n_inputs, slice(n_actions)
@@ -151,7 +157,7 @@ class _SafeStep:
         return result[self.action]
 
 
-def _mend(repair: Runner | Repair, rows: np.ndarray, flagged: np.ndarray) -> np.ndarray:
+def _mend(repair: Runner | SolvedSafety, rows: np.ndarray, flagged: np.ndarray) -> np.ndarray:
     """The safety step's actions for these observations, given their rows from `Flagged`."""
     if isinstance(repair, Runner):
         return repair(rows)

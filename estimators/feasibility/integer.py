@@ -9,7 +9,7 @@ from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.polytope import PolytopeLayer
 from estimators.feasibility.search.linearization import usual_sizes
 from estimators.feasibility.search.pieces import distances
-from estimators.feasibility.search.program import Program, Region
+from estimators.feasibility.search.program import Region, SearchProgram
 from estimators.feasibility.search.rows import Rows
 from estimators.rounding import as_rounding
 from estimators.task.task import Task
@@ -75,13 +75,15 @@ class RepairLayer(RoundedLayer):
         super().__init__(task, PolytopeLayer(task) if projects else BoxLayer(task))
         self.exact = not task.n_restorable
         self.program = None
-        if len(linear.matrix) and Program.fits(len(linear.matrix), n, n, 1):
+        if len(linear.matrix) and SearchProgram.fits(len(linear.matrix), n, n, 1):
             example = np.hstack([units.params[:1], units.optima[:1]])
             width = example.shape[1]
             rows = (Rows.of(part, width) for part in (linear.inequalities, linear.equalities))
             region = Region(problem.lower, problem.upper, problem.integrality, *rows)
             nearness = [distances(1 / units.scale, width)]
-            self.program = Program(region, nearness, usual_sizes(task), np.zeros((1, n)), example)
+            self.program = SearchProgram(
+                region, nearness, usual_sizes(task), np.zeros((1, n)), example
+            )
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         x, raw = (np.array(part) for part in np.hsplit(x, 2))

@@ -33,7 +33,7 @@ class Iterative(Feasibility):
         return IterativeLayer(task, self.max_iter)
 
 
-class Linearization(nn.Module):
+class ConstraintLinearization(nn.Module):
     """Maps rows ``[x, params]`` to ``[value, gradient]`` of each constraint that applies."""
 
     def __init__(self, task: Task) -> None:
@@ -66,7 +66,7 @@ class IterativeLayer(PolytopeLayer):
     def __init__(self, task: Task, max_iter: int) -> None:
         super().__init__(task)
         self.max_iter, self.scale = max_iter, task.units.scale
-        self.linearization = Linearization(task)
+        self.linearization = ConstraintLinearization(task)
         width = task.problem.n_variables + task.problem.n_parameters
         self.runner = Runner(self.linearization, width)
 

@@ -49,13 +49,13 @@ class DC3(Method):
         completion = completion_for(task)
         free = completion.free
         outputs = Standardize(task.units.centre[free], task.units.scale[free])
-        model = Corrected(task.network("partial", HIDDEN, outputs), completion, self)
+        model = CorrectedNetwork(task.network("partial", HIDDEN, outputs), completion, self)
         learner = _SoftLoss(task, layer, model, self.penalty)
         train_network(task, learner, task.split(task.X, task.y), "DC3")
         return model
 
 
-class Corrected(nn.Module):
+class CorrectedNetwork(nn.Module):
     """The network's partial decision, completed and corrected."""
 
     def __init__(

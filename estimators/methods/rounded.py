@@ -27,10 +27,10 @@ class Rounded(Method):
         correction = task.network("rounding", (64,), nothing)
         learner = _RoundedCost(task, rounder, correction)
         task.train(learner, task.split(task.X, task.y, start), "rounding", steps=600)
-        return Corrected(relaxed, correction)
+        return RoundedNetwork(relaxed, correction)
 
 
-class Corrected(nn.Module):
+class RoundedNetwork(nn.Module):
     """The sum of two networks."""
 
     def __init__(self, relaxed: nn.Module, correction: nn.Module) -> None:

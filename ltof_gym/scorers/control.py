@@ -9,7 +9,7 @@ import numpy as np
 
 from ltof_gym._core.arrays import as_weights
 from ltof_gym._core.settings import as_count
-from ltof_gym.control.mpc import Controller
+from ltof_gym.control.mpc import RecedingHorizon
 from ltof_gym.control.simulation import policy_horizon, scenario_costs, simulate_scenarios
 from ltof_gym.scorers._routing import WeightedScorer
 from ltof_gym.solvers.batch import fingerprint
@@ -44,7 +44,7 @@ class SuboptimalityScorer(WeightedScorer):
         return -float(weights @ (costs - reference) / scale)
 
     def _reference(self, rows: np.ndarray, futures: np.ndarray, horizon: int) -> np.ndarray:
-        mpc = Controller(self.system, horizon, self.relax, self.time_limit)
+        mpc = RecedingHorizon(self.system, horizon, self.relax, self.time_limit)
         key = fingerprint((fingerprint(mpc), rows.tobytes(), futures.tobytes()))
         found = _references.get(key)
         if found is None:

@@ -14,7 +14,7 @@ from benchmarks.random_plants import random_plant, rescaled
 from estimators import MPCPolicy, load, save
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
-from ltof_gym.control.mpc import Controller, linear
+from ltof_gym.control.mpc import RecedingHorizon, linear
 from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.solvers.external import sparse as sparse_solvers
@@ -129,7 +129,7 @@ def test_reproduces_cplex(shared_data, horizon):
 def test_units_do_not_matter(seed, relax):
     plant = random_plant(seed, n_integers=2, unstable=seed == 3)
     runs = [
-        simulate(p.system, Controller(p.system, 4, relax), p.test[:40], p.initial_states[0])
+        simulate(p.system, RecedingHorizon(p.system, 4, relax), p.test[:40], p.initial_states[0])
         for p in (plant, rescaled(plant, 0))
     ]
     assert runs[0].unsolved_share == 0
@@ -221,7 +221,7 @@ def test_nonlinear_plants_track_their_reference():
     run = simulate(system, MPCPolicy(system, 3).fit(), None, 0.0, n_steps=8)
     assert run.actions[0, -1, 0] == pytest.approx(0.8, abs=1e-3)
     pump = HeatPump()
-    run = simulate(pump, Controller(pump, 6), np.tile([0, 0.5, 21, 0.2], (25, 1)), [45, 20])
+    run = simulate(pump, RecedingHorizon(pump, 6), np.tile([0, 0.5, 21, 0.2], (25, 1)), [45, 20])
     assert set(run.statuses.ravel()) == {"local"} and abs(run.states[0, -1, 1] - 21) < 1
 
 

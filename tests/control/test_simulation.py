@@ -9,7 +9,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from estimators import MPCPolicy
 from ltof_gym import simulate
-from ltof_gym.control.mpc import Controller
+from ltof_gym.control.mpc import RecedingHorizon
 from ltof_gym.control.simulation import scenario_costs
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.plots import plot_closed_loop
@@ -104,7 +104,7 @@ def test_scorer_is_zero_for_exact_mpc_and_solves_each_reference_once(
     mpc, idle = MPCPolicy(system, 4).fit(X), Idle().fit(X)
     assert scorer(mpc, X, y) == 0
     reference, costs = (scenario_costs(system, policy, X, y) for policy in (mpc, idle))
-    monkeypatch.setattr(Controller, "act", None)
+    monkeypatch.setattr(RecedingHorizon, "act", None)
     assert scorer(idle, X, y) == pytest.approx(1 - costs.sum() / reference.sum())
     assert scorer(idle, X, y, sample_weight=np.full(12, 3)) == pytest.approx(scorer(idle, X, y))
 

@@ -7,7 +7,7 @@ from sklearn.linear_model import LinearRegression
 from estimators import LtOFRegressor, TwoStageRegressor
 from estimators.methods import DC3, LD, PDL, DecisionLearner, Direct, Method
 from estimators.methods.completion import completion_for
-from estimators.methods.dc3 import Corrected
+from estimators.methods.dc3 import CorrectedNetwork
 from estimators.task.task import Task
 from ltof_gym.datasets import make_dc3_benchmark, make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import relative_regret
@@ -95,7 +95,7 @@ def test_the_completion_and_correction_of_dc3_and_their_gradients_are_exact(prob
     if problem.is_polyhedral:
 
         def corrected(z, steps=5):
-            return Corrected(lambda _: -30 * z, completion, DC3(steps))(rows)
+            return CorrectedNetwork(lambda _: -30 * z, completion, DC3(steps))(rows)
 
         assert torch.autograd.gradcheck(corrected, partial)
         before, after = (problem.violation(corrected(partial, n).detach(), rows) for n in (0, 50))

@@ -9,7 +9,7 @@ from benchmarks.random_plants import random_plant
 from estimators import DPCPolicy
 from estimators.control.safety import tabulated as safety
 from estimators.control.safety.elimination import eliminate
-from estimators.control.safety.solved import Repair
+from estimators.control.safety.solved import SolvedSafety
 from estimators.runtime.runner import Runner
 from examples.heat_pump import HeatPump
 from ltof_gym import simulate
@@ -122,7 +122,7 @@ def test_table_and_solver_find_a_safe_action_whenever_there_is_one(name):
     np.testing.assert_array_equal(tabulated[~unsafe], own[~unsafe])
 
     picked = np.flatnonzero(unsafe)[:40]
-    repair, memory = Repair(room, curvature), rows[picked, policy.memory]
+    repair, memory = SolvedSafety(room, curvature), rows[picked, policy.memory]
     solved = np.array([repair(rows[i], own[i], rooms[i]) for i in picked])
     possible = np.array([some_action_is_safe(system, row) for row in rows[picked]])
     assert possible.sum() >= 5
@@ -143,7 +143,7 @@ def test_elimination_agrees_with_a_linear_program():
     assert eliminate(rng.normal(size=(60, 5))) is None
 
 
-@pytest.mark.parametrize(("table", "kind"), [(safety.MAX_TABLE, Runner), (0, Repair)])
+@pytest.mark.parametrize(("table", "kind"), [(safety.MAX_TABLE, Runner), (0, SolvedSafety)])
 def test_predict_and_compile_apply_the_safety_step(monkeypatch, table, kind):
     monkeypatch.setattr(safety, "MAX_TABLE", table)
     system, X, y = scenarios("building")
@@ -175,7 +175,10 @@ def test_a_nonlinear_plant_is_mended_and_never_made_worse():
     rows = at_the_edges(system, X, np.random.default_rng(0))
     room, tensor = safety.Room(system, HORIZON), torch.tensor(rows)
     own = Careless(system)(tensor)
-    repair, rooms = Repair(room, np.diag(system.scales.action**-2.0)), room(tensor, own).numpy()
+    repair, rooms = (
+        SolvedSafety(room, np.diag(system.scales.action**-2.0)),
+        room(tensor, own).numpy(),
+    )
     unsafe = rooms.min(1) < 0
     rows, own, rooms = rows[unsafe], own.numpy()[unsafe], rooms[unsafe]
     mended = np.array(list(map(repair, rows, own, rooms)))

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from estimators._validation import all_or_nothing, input_names, prediction_rows
 from estimators.control.base import ControlEstimator
 from ltof_gym._core.parallel import parallel_map
-from ltof_gym.control.mpc import SOLVED, Controller
+from ltof_gym.control.mpc import SOLVED, RecedingHorizon
 from ltof_gym.solvers.solution import Solution
 from ltof_gym.systems import ControlSystem
 
@@ -91,7 +91,7 @@ class MPCPolicy(ControlEstimator):
         """
         with all_or_nothing(self):
             settings = (self.relax, self.time_limit, self.terminal_bounds)
-            controller = self.controller_ = Controller(self.system, self.horizon, *settings)
+            controller = self.controller_ = RecedingHorizon(self.system, self.horizon, *settings)
             self._fitting_rows(np.zeros((1, controller.n_inputs)) if X is None else X)
             controller.names, self.exact_ = input_names(self), not controller.relax
             controller.prepare()
@@ -140,13 +140,13 @@ class MPCPolicy(ControlEstimator):
             )
         return solution.x
 
-    def compile(self) -> Controller:
+    def compile(self) -> RecedingHorizon:
         """A warm-started function from one observation to one action. `act` adds the status."""
         check_is_fitted(self)
         return self.controller_
 
 
-def _solve_rows(controller: Controller, rows: np.ndarray) -> tuple[np.ndarray, ...]:
+def _solve_rows(controller: RecedingHorizon, rows: np.ndarray) -> tuple[np.ndarray, ...]:
     answers = []
     for row in rows:
         controller.forget()

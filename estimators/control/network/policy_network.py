@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from estimators.control.network.actions import ActionHead
 from estimators.control.network.regulator import Regulator
-from estimators.control.network.units import Units, lag_basis
+from estimators.control.network.units import PolicyScaling, lag_basis
 from estimators.rounding import Rounding
 from estimators.training.networks import Standardize
 from ltof_gym.systems import ControlSystem
@@ -35,7 +35,7 @@ class PolicyNetwork(nn.Module):
         self,
         system: ControlSystem,
         horizon: int,
-        units: Units,
+        units: PolicyScaling,
         regulator: Regulator,
         hidden: Sequence[int],
         rounding: Rounding,

@@ -8,7 +8,7 @@ import torch
 from scipy import linalg
 from torch import Tensor
 
-from estimators.control.network.units import Units, lag_basis
+from estimators.control.network.units import PolicyScaling, lag_basis
 from ltof_gym.systems import ControlSystem, is_linear
 from ltof_gym.systems.linearization import FLAT, linearize
 
@@ -42,7 +42,7 @@ class QuadraticModel:
     """
 
     def __init__(
-        self, system: ControlSystem, units: Units, previews: np.ndarray, futures: np.ndarray
+        self, system: ControlSystem, units: PolicyScaling, previews: np.ndarray, futures: np.ndarray
     ) -> None:
         self.system, self.units = system, units
         self.previews, self.futures = (

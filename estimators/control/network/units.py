@@ -9,7 +9,7 @@ from ltof_gym.systems.scales import cost_scale, steady_state
 LAG_GROWTH = 1.3
 
 
-class Units:
+class PolicyScaling:
     """The centre and scale of each quantity, from the plant and a sample of its signals.
 
     A state here is ``[x, memory]``. The centres are a steady state under the mean signals.

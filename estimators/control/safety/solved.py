@@ -12,7 +12,7 @@ from ltof_gym.systems import is_linear
 LINEARISATIONS = 6
 
 
-class Repair:
+class SolvedSafety:
     """Finds the safe admissible action nearest to an unsafe one, as a one-step MIQP.
 
     An integer input is its lowest level plus ordered binary increments.

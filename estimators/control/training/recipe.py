@@ -11,7 +11,7 @@ from torch import nn
 
 from estimators.control.network.policy_network import PolicyNetwork
 from estimators.control.network.regulator import QuadraticModel, Regulator
-from estimators.control.network.units import Units
+from estimators.control.network.units import PolicyScaling
 from estimators.control.training.learner import RolloutLearner
 from estimators.control.training.rollout import ClosedLoop
 from estimators.control.training.scenarios import Scenarios
@@ -90,7 +90,7 @@ def untrained_policy(task: PolicyTask, scenarios: Scenarios) -> tuple[PolicyNetw
     The regulator comes with the curvature of the plant's own cost, free of any extra weight.
     """
     system, horizon, futures = task.system, task.horizon, scenarios.futures.numpy()
-    units = Units(system, scenarios.starts.numpy(), futures)
+    units = PolicyScaling(system, scenarios.starts.numpy(), futures)
     errors = 0 if scenarios.errors is None else scenarios.errors.numpy()
     model = QuadraticModel(system, units, futures[:, :horizon] + errors, futures)
 

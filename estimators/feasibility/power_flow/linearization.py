@@ -22,7 +22,7 @@ CLOSE = 2e-3
 MAX_STIFFENING = 1e4
 
 
-class Model(NamedTuple):
+class Subproblem(NamedTuple):
     """What is fixed for all rows."""
 
     lower: np.ndarray
@@ -59,7 +59,7 @@ class Scratch(NamedTuple):
 BASE, BEST, NEAREST, STEP, GRADIENT, RESPONSE = range(6)
 
 
-def make_scratch(c: Circuit, m: Model) -> tuple[Scratch, DualQP]:
+def make_scratch(c: Circuit, m: Subproblem) -> tuple[Scratch, DualQP]:
     """Fresh arrays, so that threads share nothing."""
     n, limits = len(m.lower), len(m.bound)
     room = 1 + min(limits, int(m.familiar.sum()) + n + 32)
@@ -80,7 +80,7 @@ def make_scratch(c: Circuit, m: Model) -> tuple[Scratch, DualQP]:
 
 
 @lean_kernel
-def measure(w: Work, m: Model, s: Scratch, x: np.ndarray) -> tuple[float, float]:
+def measure(w: Work, m: Subproblem, s: Scratch, x: np.ndarray) -> tuple[float, float]:
     """The cost and the worst violation; each limit's excess and each marginal cost go in `s`."""
     worst = cost = 0.0
     for k in range(len(m.bound)):
@@ -100,7 +100,7 @@ def measure(w: Work, m: Model, s: Scratch, x: np.ndarray) -> tuple[float, float]
 
 
 @lean_kernel
-def watch(m: Model, s: Scratch, rows: int) -> int:
+def watch(m: Subproblem, s: Scratch, rows: int) -> int:
     """Give further limits a row, only the most violated if room is short; return the new count."""
     n, floor = len(m.lower), -CLOSE
     if rows == n:
@@ -126,7 +126,7 @@ def watch(m: Model, s: Scratch, rows: int) -> int:
 
 
 @lean_kernel
-def differentiate(c: Circuit, w: Work, m: Model, s: Scratch, first: int, last: int) -> None:
+def differentiate(c: Circuit, w: Work, m: Subproblem, s: Scratch, first: int, last: int) -> None:
     """Work out the slopes of those rows."""
     n, dispatched = len(m.lower), len(m.cost) - len(m.slack)
     # Whole vectors of four are the fastest.
@@ -154,7 +154,7 @@ def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 @lean_kernel
-def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) -> None:
+def extend(m: Subproblem, s: Scratch, q: DualQP, first: int, last: int, pace: float) -> None:
     """Enter those rows in the quadratic program."""
     n = s.slopes.shape[1]
     products = s.products[: (last - first) * (last - n)].reshape(last - first, last - n)
@@ -171,7 +171,7 @@ def extend(m: Model, s: Scratch, q: DualQP, first: int, last: int, pace: float) 
 
 
 @lean_kernel
-def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
+def activate_likely(m: Subproblem, s: Scratch, q: DualQP, rows: int) -> int:
     """Set the bounds of a new step, activate what is likely to bind, and return how many."""
     n, size = len(m.lower), 0
     for row in range(rows):
@@ -188,7 +188,14 @@ def activate_likely(m: Model, s: Scratch, q: DualQP, rows: int) -> int:
 
 @lean_kernel
 def propose(
-    m: Model, s: Scratch, q: DualQP, x: np.ndarray, size: int, rows: int, pace: float, weight: float
+    m: Subproblem,
+    s: Scratch,
+    q: DualQP,
+    x: np.ndarray,
+    size: int,
+    rows: int,
+    pace: float,
+    weight: float,
 ) -> tuple[int, float]:
     """Move `x` to the program's solution, with each limit matched to its value at `x`.
 
@@ -239,7 +246,7 @@ def _add_gradient(s: Scratch, rows: int, sign: float) -> None:
 
 
 @lean_kernel
-def reset_curvature(m: Model, s: Scratch, q: DualQP) -> None:
+def reset_curvature(m: Subproblem, s: Scratch, q: DualQP) -> None:
     """Return to the learned curvature."""
     for i in range(len(m.lower)):
         for j in range(len(m.lower)):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from estimators.feasibility.power_flow import curvature, sqp
-from estimators.feasibility.power_flow.linearization import Model, make_scratch
+from estimators.feasibility.power_flow.linearization import Subproblem, make_scratch
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf import newton
@@ -89,14 +89,14 @@ class Repairer(Specification):
         return x, outcomes != sqp.INFEASIBLE
 
     @cached_property
-    def _compiled(self) -> tuple[newton.Circuit, Model, list[Any]]:
+    def _compiled(self) -> tuple[newton.Circuit, Subproblem, list[Any]]:
         """The kernels' arrays, and a pool of working memories, one for each call under way."""
         problem, form = self.problem, self.problem.formulation
         circuit = make_circuit(form, self.start)
         # Enough to know each limit to a small part of the tolerance, behind weak branches too.
         weakest = np.hypot(*circuit.admittance[:, 2:].T).min(initial=1.0)
         tolerance = max(circuit.tolerance, float(problem.tolerance * weakest / 20))
-        model = Model(
+        model = Subproblem(
             writable(problem.lower),
             writable(problem.upper),
             writable(self.optima.mean(0)),

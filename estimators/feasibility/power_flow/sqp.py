@@ -14,8 +14,8 @@ from estimators.feasibility.power_flow.linearization import (
     BEST,
     NEAREST,
     STEP,
-    Model,
     Scratch,
+    Subproblem,
 )
 from ltof_gym._core.compiled import lean_compiled, lean_kernel
 from ltof_gym.problems.acopf import newton
@@ -39,7 +39,7 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 @lean_kernel
 def _visit(
-    c: Circuit, m: Model, w: Work, s: Scratch, x: np.ndarray, loads: np.ndarray, factored: bool
+    c: Circuit, m: Subproblem, w: Work, s: Scratch, x: np.ndarray, loads: np.ndarray, factored: bool
 ) -> tuple[float, float]:
     """The cost and worst violation at `x`, which retreats until its power flow converges."""
     for halving in range(MAX_HALVINGS + 1):
@@ -56,7 +56,7 @@ def _visit(
 @lean_compiled
 def repair_rows(
     c: Circuit,
-    m: Model,
+    m: Subproblem,
     w: Work,
     s: Scratch,
     q: DualQP,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from estimators.feasibility.search.pieces import LEVELS, TANGENTS, Pieces, expected_excess, tangents
-from estimators.feasibility.search.program import Program, Region
+from estimators.feasibility.search.program import Region, SearchProgram
 from estimators.feasibility.search.rows import Rows, read_rows
 from estimators.task.task import Task
 from ltof_gym.problems import CvxpyProblem, Problem
@@ -44,7 +44,9 @@ class Linearization:
             rest, hinges = (problem, hinges) if task.known else problem.split_hinges()
             form = rest.lifted
         cost, n = form.quadratic_cost, form.n_variables
-        if cost is None or not Program.fits(sum(map(len, form.uncertain_constraints)), n, 0, 0):
+        if cost is None or not SearchProgram.fits(
+            sum(map(len, form.uncertain_constraints)), n, 0, 0
+        ):
             return None
         sizes = _lifted_sizes(form.linear_inequalities.matrix, usual_sizes(task))
         rows = _all_rows(form, sizes, task)
@@ -66,13 +68,15 @@ class Linearization:
         curves = stacked.uncertain.sum() + (
             0 if cost.hessian is None else cost.hessian.any(0).sum()
         )
-        if not Program.fits(sum(map(len, checked)), n, curves, max(len(LEVELS), len(TANGENTS))):
+        if not SearchProgram.fits(
+            sum(map(len, checked)), n, curves, max(len(LEVELS), len(TANGENTS))
+        ):
             return None
         region = Region(form.lower, form.upper, form.integrality, *checked)
         kept = stacked.uncertain
         return cls(region, cost, sizes, stacked.select(kept, n), prices[:, kept])
 
-    def program(self, task: Task, estimates: np.ndarray) -> Program:
+    def program(self, task: Task, estimates: np.ndarray) -> SearchProgram:
         """The program, with margins that follow from the errors of `estimates`."""
         optima = task.units.optima
         optima = np.pad(optima, ((0, 0), (0, len(self.sizes) - optima.shape[1])))
@@ -82,7 +86,9 @@ class Linearization:
         if len(self.priced):
             pieces.append(expected_excess(self.priced, self.prices, optima, estimates, task.y))
         typical = estimates.mean(0, keepdims=True)
-        return Program(self.region, pieces, self.sizes, self.cost.linear_term(typical), typical)
+        return SearchProgram(
+            self.region, pieces, self.sizes, self.cost.linear_term(typical), typical
+        )
 
 
 def usual_sizes(task: Task) -> np.ndarray:

@@ -25,7 +25,7 @@ class Region:
     equalities: Rows
 
 
-class Program:
+class SearchProgram:
     """Minimizes ``linear @ x`` plus `pieces` over `region`, for many rows of parameters.
 
     Each of the pieces' rows adds one constraint, and one variable for each stretch between

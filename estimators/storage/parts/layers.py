@@ -55,7 +55,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "constraint_linearization",
-        "estimators.feasibility.iterative:Linearization",
+        "estimators.feasibility.iterative:ConstraintLinearization",
         "problem linear curved is_equality matrix",
     ),
     Part("polytope", "estimators.feasibility.polytope:Polytope"),
@@ -79,7 +79,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "search_program",
-        "estimators.feasibility.search.program:Program",
+        "estimators.feasibility.search.program:SearchProgram",
         "lower upper pieces rows n_equalities n_constraints stretches first_slopes steps tableau",
     ),
     Part("search_rows", "estimators.feasibility.search.rows:Rows", "matrix offset slope variation"),
@@ -101,7 +101,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "dc3_network",
-        "estimators.methods.dc3:Corrected",
+        "estimators.methods.dc3:CorrectedNetwork",
         "network completion corrections rate momentum",
     ),
     Part("dc3", "estimators.methods.dc3:DC3", "corrections step_size momentum penalty"),
@@ -117,7 +117,7 @@ PARTS: list[Part | Retired] = [
         "estimators.methods.refinement:Refinement",
         "layer descent runner? steps jumps",
     ),
-    Part("rounded_network", "estimators.methods.rounded:Corrected", "relaxed correction"),
+    Part("rounded_network", "estimators.methods.rounded:RoundedNetwork", "relaxed correction"),
     Part("rounded", "estimators.methods.rounded:Rounded"),
     Part("laplace_forecast", "estimators.methods.stochastic:Forecast", "mean log_deviation"),
     Part("hedged", "estimators.methods.stochastic:Hedged", "forecast head correction"),

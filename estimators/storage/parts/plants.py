@@ -5,7 +5,7 @@ from estimators.storage.schema import Part, Retired
 PARTS: list[Part | Retired] = [
     Part(
         "solved_safety",
-        "estimators.control.safety.solved:Repair",
+        "estimators.control.safety.solved:SolvedSafety",
         "room scale decoder face_sizes fixed_rows curvature is_binary owner reached push",
     ),
     Part("flagged_policy", "estimators.control.safety.tabulated:Flagged", "policy room"),

@@ -30,7 +30,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "policy_scaling",
-        "estimators.control.network.units:Units",
+        "estimators.control.network.units:PolicyScaling",
         "signal_centre signal_scale action_centre action_scale state_centre state_scale cost "
         "violation_prices",
     ),

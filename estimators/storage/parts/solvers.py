@@ -11,7 +11,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "mpc_controller",
-        "ltof_gym.control.mpc.controller:Controller",
+        "ltof_gym.control.mpc.controller:RecedingHorizon",
         "system horizon n_inputs is_linear terminal_bounds remembers relax seconds names?",
     ),
     Part(

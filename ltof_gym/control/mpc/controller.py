@@ -16,7 +16,7 @@ from ltof_gym._core.traced import Formula, traced
 from ltof_gym.control.mpc.dense import Condensed
 from ltof_gym.control.mpc.linear import LinearPlanner, condense
 from ltof_gym.control.mpc.nonlinear import NonlinearPlanner
-from ltof_gym.control.mpc.program import LinearProgram, Program
+from ltof_gym.control.mpc.program import HorizonProgram, LinearProgram
 from ltof_gym.ops import Array
 from ltof_gym.systems import ControlSystem, is_linear
 from ltof_gym.systems.checks import require_system
@@ -27,7 +27,7 @@ from ltof_gym.systems.sampling import probe_rows
 SOLVED = ("optimal", "relaxed", "local")
 
 
-class Controller(Specification):
+class RecedingHorizon(Specification):
     """Maps one 1-D observation to the first action of the best plan. It is thread-safe.
 
     See `estimators.MPCPolicy` for the arguments and the statuses. Each call starts from the last
@@ -78,9 +78,9 @@ class Controller(Specification):
         self._planner().forget()
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> HorizonProgram:
         """The problem that each step solves."""
-        kind: Any = LinearProgram if self.is_linear else Program
+        kind: Any = LinearProgram if self.is_linear else HorizonProgram
         return kind(self.system, self.horizon, self.relax, self.terminal_bounds)
 
     def _solve(self, observation: Any) -> tuple[np.ndarray, str, np.ndarray]:
@@ -131,8 +131,8 @@ class Controller(Specification):
         return condense(self.program)  # type: ignore[arg-type]
 
     @cached_property
-    def _relaxed(self) -> "Controller":
-        return Controller(self.system, self.horizon, True, None, self.terminal_bounds)
+    def _relaxed(self) -> "RecedingHorizon":
+        return RecedingHorizon(self.system, self.horizon, True, None, self.terminal_bounds)
 
     @cached_property
     def _first_action(self) -> Formula:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym.control.mpc.program import Program
+from ltof_gym.control.mpc.program import HorizonProgram
 from ltof_gym.ops import Array
 from ltof_gym.solvers.external.ipopt import Ipopt
 from ltof_gym.solvers.external.sparse import Answer
@@ -16,7 +16,7 @@ PENALTY = 100.0
 class NonlinearPlanner:
     """Maps the program's parameters to its input variables and a status, on one thread."""
 
-    def __init__(self, program: Program, seconds: float) -> None:
+    def __init__(self, program: HorizonProgram, seconds: float) -> None:
         self.program, n_slacks = program, len(program.bounded)
         lower = np.concatenate([np.full(program.size, -np.inf), np.zeros(n_slacks)])
         # As bounds too, so that the dynamics never see an input outside its range.

@@ -10,7 +10,7 @@ from ltof_gym.systems.signals import Scheduled
 MAX_VARIABLES = 200_000
 
 
-class Program:
+class HorizonProgram:
     """The limits of a horizon, ``lower(p) <= matrix @ z <= upper(p)``, in units of order one.
 
     `z` holds each step's input variables, then the states after each step. `p` holds the
@@ -157,7 +157,7 @@ class Program:
         return sparse.diags([1.0] * n_steps, -np.arange(n_steps), (self.horizon,) * 2, "csr")
 
 
-class LinearProgram(Program):
+class LinearProgram(HorizonProgram):
     """Adds ``dynamics @ z = drive @ p`` and the cost ``z' hessian z / 2 + (gradient @ p)' z``."""
 
     def __init__(

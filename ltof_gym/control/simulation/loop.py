@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ltof_gym._core.parallel import parallel_map, progress
-from ltof_gym.control.mpc import Controller
+from ltof_gym.control.mpc import RecedingHorizon
 from ltof_gym.control.simulation.run import Run
 from ltof_gym.systems import ObservationLayout
 from ltof_gym.systems.transition import Transition
@@ -43,7 +43,7 @@ class Loop:
             n_runs <= FEW_RUNS or hasattr(self.policy, "solve")
         ):
             self.policy = self.policy.compile()
-        solves = isinstance(self.policy, Controller)
+        solves = isinstance(self.policy, RecedingHorizon)
         groups = [slice(i, i + 1) for i in range(n_runs)] if solves else [slice(None)]
         jobs = [
             (starts[g], signals[g], previews[g], None if errors is None else errors[g])
@@ -82,7 +82,7 @@ class Loop:
     def decider(self, statuses: list[str]) -> Callable[[np.ndarray], Any]:
         """A function from rows of observations to actions, which adds to `statuses` if it can."""
         policy = self.policy
-        if isinstance(policy, Controller):
+        if isinstance(policy, RecedingHorizon):
             policy.prepare()
             policy.forget()
 
