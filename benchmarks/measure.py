@@ -1,4 +1,8 @@
-"""Timing, memory and verdicts, shared by the benchmarks."""
+"""Timing, memory and verdicts, shared by the benchmarks.
+
+Times are this process's CPU time. On one thread that is its wall time on an idle machine, and
+other work on the machine does not add to it.
+"""
 
 import resource
 import time
@@ -9,18 +13,20 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 
 
-def timed(work: Callable[[], Result]) -> tuple[Result, float]:
-    """The result of one call and its seconds."""
-    start = time.perf_counter()
+def timed(
+    work: Callable[[], Result], clock: Callable[[], float] = time.process_time
+) -> tuple[Result, float]:
+    """The result of one call and its seconds. Work in other processes needs a wall `clock`."""
+    start = clock()
     result = work()
-    return result, time.perf_counter() - start
+    return result, clock() - start
 
 
 def seconds_per_call(work: Callable[[], Any], budget: float = 0.5) -> float:
     """The best of five rounds that together last about `budget` seconds, after a warm-up."""
     work()
-    number = max(1, int(budget / 5 / timed(work)[1]))
-    return min(timeit.repeat(work, number=number, repeat=5)) / number
+    number = max(1, int(budget / 5 / max(timed(work)[1], 1e-7)))
+    return min(timeit.repeat(work, timer=time.process_time, number=number, repeat=5)) / number
 
 
 def peak_megabytes() -> float:

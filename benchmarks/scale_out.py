@@ -1,5 +1,8 @@
 """Reference solves on two cores, and the memory of predicting a million rows."""
 
+import time
+from functools import partial
+
 import numpy as np
 
 from benchmarks.entry_points.harness import with_peak
@@ -16,7 +19,8 @@ def two_cores() -> None:
     seconds = {1: np.inf, 2: np.inf}
     # The first round also starts the workers and builds the solvers.
     for n_jobs in (1, 2, 1, 2, 1, 2):
-        taken = timed(lambda n_jobs=n_jobs: problem.solve(y, n_jobs=n_jobs, cache=False))[1]
+        solve = partial(problem.solve, y, n_jobs=n_jobs, cache=False)
+        taken = timed(solve, time.perf_counter)[1]
         print(f"200 solves on {n_jobs} core(s): {taken:.2f} s")
         seconds[n_jobs] = min(seconds[n_jobs], taken)
     report("speed on two cores over one", seconds[1] / seconds[2], at_least=1.7)

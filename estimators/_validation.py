@@ -1,15 +1,18 @@
 """Checking an estimator's input rows, and keeping a failed fit from spoiling it."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ltof_gym._core.arrays import as_floats, in_column_order, label_names
+
+Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -22,6 +25,19 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
         estimator.__dict__ = before
         raise
     estimator.fit_seconds_ = time.perf_counter() - started
+
+
+def interruptible(fit: Fit) -> Fit:
+    """Let Ctrl-C during training reach the caller of `fit`, once the best model is in place."""
+
+    @wraps(fit)
+    def wrapper(estimator: Any, *data: Any, **options: Any) -> Any:
+        fit(estimator, *data, **options)
+        if estimator.history_.interrupted:
+            raise KeyboardInterrupt
+        return estimator
+
+    return cast(Fit, wrapper)
 
 
 def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:

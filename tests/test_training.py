@@ -1,8 +1,12 @@
 """The shared training loop, on least squares."""
 
+import json
+import time
+
 import numpy as np
 import pytest
 import torch
+from skorch.callbacks import Checkpoint, EarlyStopping, EpochScoring
 
 from estimators.training.learner import Learner, Schedule
 from estimators.training.loop import DivergenceError, History, seeded, train
@@ -27,10 +31,10 @@ class LeastSquares(Learner):
         return factor * (x @ self.weights - y).square().mean()
 
 
-def fit(mishap=None, learning_rate=0.2, seed=0):
+def fit(mishap=None, learning_rate=0.2, seed=0, **options):
     with seeded(seed):
         learner, history = LeastSquares(mishap), History()
-        train(learner, ROWS, ROWS, Schedule(80, 16, learning_rate), history)
+        train(learner, ROWS, ROWS, Schedule(80, 16, learning_rate), history, **options)
     return learner, history
 
 
@@ -61,3 +65,21 @@ def test_ctrl_c_keeps_the_best_epoch():
     assert history.interrupted and len(history.epochs) == 10
     losses = [epoch["valid_loss"] for epoch in history.epochs]
     assert learner(*ROWS).item() == min(losses)
+
+
+def test_early_stopping_ends_the_stage_and_is_no_interrupt():
+    _, history = fit(learning_rate=1e-12, callbacks=[EarlyStopping(patience=3)])
+    assert len(history.epochs) == 4 and not history.interrupted
+
+
+def test_a_checkpoint_holds_the_best_weights_and_each_epochs_score(tmp_path):
+    scoring = EpochScoring(lambda net, rows, _: net.score(rows), False, name="own")
+    learner, history = fit(callbacks=[scoring, Checkpoint(dirname=tmp_path)])
+    np.testing.assert_allclose(torch.load(tmp_path / "params.pt")["weights"], WEIGHTS, atol=1e-3)
+    recorded = json.loads((tmp_path / "history.json").read_text())
+    assert -recorded[-1]["own"] == min(epoch["valid_loss"] for epoch in history.epochs)
+    assert -recorded[-1]["own"] == learner(*ROWS).item()
+
+
+def test_a_deadline_that_has_passed_leaves_one_short_epoch():
+    assert len(fit(deadline=time.perf_counter())[1].epochs) == 1

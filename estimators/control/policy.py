@@ -2,7 +2,7 @@
 
 from typing import Any, Self
 
-from estimators._validation import all_or_nothing
+from estimators._validation import all_or_nothing, interruptible
 from estimators.control.learned import LearnedPolicy
 from estimators.control.training.paper import train_as_published
 from estimators.control.training.recipe import PolicyTask, train_policy
@@ -99,6 +99,7 @@ class DPCPolicy(LearnedPolicy):
         self.device = device
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train from the observations `X` and, if given, the signals `y` that followed each.
 

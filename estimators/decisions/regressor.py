@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from estimators._validation import prediction_rows
+from estimators._validation import interruptible, prediction_rows
 from estimators.decisions.base import only
 from estimators.decisions.neural import NeuralEstimator
 from estimators.decisions.pipeline import Decider
@@ -106,6 +106,7 @@ class LtOFRegressor(NeuralEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on features `X` and true parameters `y`, or on parameters `X` alone.
 

@@ -109,6 +109,8 @@ class Encoder:
             return self.encode_foreign(value, path)
         if part := BY_PATH.get(path_of(kind)):
             fields = dict(value.arguments) if part.built else _attributes(value, path)
+            if "callbacks" in fields:  # They watch training, and are no part of the model.
+                fields = fields | {"callbacks": None}
             part.check(fields.keys() - {"training"})
             return {"part": [part.tag, part.version, self.encode_fields(value, fields, path)]}
         if is_ours(kind):

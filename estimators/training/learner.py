@@ -63,6 +63,10 @@ class Optimizer(ABC):
         for parameter in moving:
             parameter.grad = None
 
+    def state_dict(self) -> dict[int, Any]:
+        """The state by each parameter's position, for skorch's `Checkpoint`."""
+        return {index: self.state.get(key) for index, key in enumerate(self.parameters)}
+
     @abstractmethod
     def move(self, parameters: list[Tensor], gradients: list[Any], rate: float) -> None:
         """Update `parameters` in place."""

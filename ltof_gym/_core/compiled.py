@@ -40,7 +40,16 @@ def compiled(function: Function, *signature: Any, **options: Any) -> Function:
     files = (sys.modules[name].__file__ or "" for name in sorted(_reached(function.__module__)))
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
     function.__qualname__ += "_" + digest.hexdigest()[:8]
-    return numba.njit(*signature, cache=True, nogil=True, **OPTIONS | options)(function)
+    return cached(function, *signature, nogil=True, **OPTIONS | options)
+
+
+def cached(function: Function, *signature: Any, **options: Any) -> Function:
+    """``numba.njit``, cached on disk unless the install and the home folder are both read-only."""
+    try:
+        numba.njit(cache=True)(function)
+    except RuntimeError:
+        return numba.njit(*signature, **options)(function)
+    return numba.njit(*signature, cache=True, **options)(function)
 
 
 #: For code that allocates nothing. It needs no reference counts, which slow every call.

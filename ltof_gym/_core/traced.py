@@ -5,12 +5,13 @@ then replayed by one compiled loop, over a block of rows at a time.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import casadi
-import numba
 import numpy as np
 
 from ltof_gym import ops
+from ltof_gym._core.compiled import cached
 
 Formula = Callable[[ops.Array], ops.Array]
 BLOCK = 128
@@ -51,7 +52,7 @@ def traced(formula: Formula, probe: np.ndarray) -> Formula:
     return replay if same and KNOWN.issuperset(code[:, 0].tolist()) else formula
 
 
-@numba.njit(cache=True, error_model="numpy")
+@partial(cached, error_model="numpy")
 def _replay(
     code: np.ndarray, constants: np.ndarray, n_registers: int, width: int, rows: np.ndarray
 ) -> np.ndarray:
@@ -107,7 +108,7 @@ def _replay(
     return result
 
 
-@numba.njit(cache=True, error_model="numpy")
+@partial(cached, error_model="numpy")
 def _rare(op: int, a: float, b: float) -> float:
     if op == casadi.OP_NEG:
         return -a

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 from gymnasium.spaces import Box
 
 from ltof_gym._core.arrays import as_array
+from ltof_gym._core.compiled import cached
 from ltof_gym._core.extras import require
 from ltof_gym._core.settings import as_count, require_known
 from ltof_gym.control.simulation import Run
@@ -117,7 +117,7 @@ def check_render_mode(render_mode: str | None) -> str | None:
     return render_mode
 
 
-@numba.njit(cache=True)
+@cached
 def _gather(
     sources: np.ndarray, series: np.ndarray, times: np.ndarray, now: np.ndarray
 ) -> np.ndarray:

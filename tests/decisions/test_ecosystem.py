@@ -115,7 +115,9 @@ def test_a_warm_start_continues_and_ctrl_c_leaves_a_usable_model(monkeypatch):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("estimators.training.loop.Learner.end_epoch", interrupt)
-    model = quick(epochs=50).fit(X, Y)
+    model = quick(epochs=50)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y)
     assert model.history_.interrupted and PROBLEM.violation(model.predict(X), Y).max() < 1e-9
 
 

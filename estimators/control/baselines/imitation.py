@@ -9,7 +9,7 @@ import torch
 from joblib import effective_n_jobs
 from torch import Tensor, nn
 
-from estimators._validation import all_or_nothing
+from estimators._validation import all_or_nothing, interruptible
 from estimators.control.baselines.mpc import CHUNK_ROWS, MPCPolicy
 from estimators.control.learned import LearnedPolicy
 from estimators.control.network.policy_network import PolicyNetwork
@@ -85,6 +85,7 @@ class ImitationPolicy(LearnedPolicy):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Solve the observations `X`, and learn the actions. `y` is as for `DPCPolicy`.
 

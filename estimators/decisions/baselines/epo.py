@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
+from estimators._validation import interruptible
 from estimators.decisions.baselines.epo_learners import ThroughProxy, train_through_solver
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.decisions.baselines.spo import suits_spo_plus, train_by_spo_plus
@@ -83,6 +84,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Train on features `X` and true parameters `y`.
 

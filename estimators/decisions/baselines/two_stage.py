@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.multioutput import MultiOutputRegressor
 from sklearn.utils import get_tags
 
+from estimators._validation import interruptible
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.runtime.runner import Runner
 from estimators.task.parameter_model import fit_parameter_model
@@ -67,6 +68,7 @@ class TwoStageRegressor(SolvingEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
 
+    @interruptible
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit the parameters `y` to the features `X`. Without `y`, `predict` only solves.
 
