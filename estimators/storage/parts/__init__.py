@@ -1,21 +1,14 @@
 """Every saveable class, by its tag and by its path."""
 
-from estimators.storage.parts import (
-    decisions,
-    grids,
-    layers,
-    plants,
-    policies,
-    problems,
-    shared,
-    solvers,
-)
+import importlib
+import pkgutil
+
 from estimators.storage.schema import Part
 
 _ALL = [
     part
-    for area in (decisions, grids, layers, plants, policies, problems, shared, solvers)
-    for part in area.PARTS
+    for area in pkgutil.iter_modules(__path__, f"{__name__}.")
+    for part in importlib.import_module(area.name).PARTS
 ]
 BY_TAG = {part.tag: part for part in _ALL}
 BY_PATH = {part.path: part for part in _ALL if isinstance(part, Part)}

@@ -38,13 +38,6 @@ PARTS: list[Part | Retired] = [
         "estimators.feasibility.closed_form:UnrestoredLayer",
         "problem known placeholder applies",
     ),
-    Part("integer_repair", "estimators.feasibility.integer:Repair"),
-    Part(
-        "integer_repair_layer",
-        "estimators.feasibility.integer:RepairLayer",
-        "relaxation box rounding problem known placeholder applies integers order least most "
-        "centre scale exact program",
-    ),
     Part("iterative", "estimators.feasibility.iterative:Iterative", "max_iter"),
     Part(
         "iterative_layer",
@@ -65,29 +58,6 @@ PARTS: list[Part | Retired] = [
         "matrix offset slope inverse problem known placeholder applies varies exact faces sides "
         "limits limit_slope is_whole few_rows is_cheap is_large? batch_size?",
     ),
-    Part("search", "estimators.feasibility.search.layer:Search", "budget"),
-    Part(
-        "search_layer",
-        "estimators.feasibility.search.layer:SearchLayer",
-        "relaxation box rounding problem known placeholder applies integers order least most "
-        "centre scale cost program budget_is_set budget",
-    ),
-    Part(
-        "search_pieces",
-        "estimators.feasibility.search.pieces:Pieces",
-        "rows slopes shape base growth least",
-    ),
-    Part(
-        "search_program",
-        "estimators.feasibility.search.program:SearchProgram",
-        "lower upper pieces rows n_equalities n_constraints stretches first_slopes steps tableau",
-    ),
-    Part("search_rows", "estimators.feasibility.search.rows:Rows", "matrix offset slope variation"),
-    Part(
-        "tableau",
-        "ltof_gym.solvers.native.tableau:Tableau",
-        "sizes far units nudge work_per_pivot matrix tableau integer basic nonbasic",
-    ),
     Part(
         "linear_completion",
         "estimators.methods.completion:LinearCompletion",
@@ -106,7 +76,6 @@ PARTS: list[Part | Retired] = [
     ),
     Part("dc3", "estimators.methods.dc3:DC3", "corrections step_size momentum penalty"),
     Part("direct", "estimators.methods.direct:Direct", "refine"),
-    Part("guided", "estimators.methods.guided:Guided"),
     Part("ld", "estimators.methods.ld:LD", "loss rho initial multipliers_"),
     Part("soft_clip", "estimators.methods.paper:SoftClip", "lower upper width has_lower has_upper"),
     Part("pdl", "estimators.methods.pdl:PDL", "rho growth shrink max_rho rhos_"),
@@ -117,8 +86,4 @@ PARTS: list[Part | Retired] = [
         "estimators.methods.refinement:Refinement",
         "layer descent runner? steps jumps",
     ),
-    Part("rounded_network", "estimators.methods.rounded:RoundedNetwork", "relaxed correction"),
-    Part("rounded", "estimators.methods.rounded:Rounded"),
-    Part("laplace_forecast", "estimators.methods.stochastic:Forecast", "mean log_deviation"),
-    Part("hedged", "estimators.methods.stochastic:Hedged", "forecast head correction"),
 ]

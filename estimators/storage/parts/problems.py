@@ -45,6 +45,4 @@ PARTS: list[Part | Retired] = [
         "linear_equalities linear_inequalities quadratic_cost maximize violation_price "
         "variable_names parameter_names",
     ),
-    Part("linear_constraints", "ltof_gym.structure:LinearConstraints", "matrix offset slope"),
-    Part("quadratic_cost", "ltof_gym.structure:QuadraticCost", "hessian offset slope"),
 ]

@@ -14,14 +14,4 @@ PARTS: list[Part | Retired] = [
         "ltof_gym.control.mpc.controller:RecedingHorizon",
         "system horizon n_inputs is_linear terminal_bounds remembers relax seconds names?",
     ),
-    Part(
-        "faces",
-        "ltof_gym.solvers.native.active_set:Faces",
-        "matrix offset slope gram moves tolerance rank",
-    ),
-    Part(
-        "few_rows",
-        "ltof_gym.solvers.native.few_rows:FewRows",
-        "matrix n_equalities offset slope scale bounds tolerance",
-    ),
 ]
