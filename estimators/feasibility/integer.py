@@ -71,11 +71,11 @@ class RepairLayer(RoundedLayer):
     def __init__(self, task: Task) -> None:
         problem, units = task.problem, task.units
         linear, n = task.region, problem.n_variables
-        projects = len(linear.matrix) and 0 < task.region.n_faces <= MAX_FACES
+        projects = linear.n_rows and 0 < task.region.n_faces <= MAX_FACES
         super().__init__(task, PolytopeLayer(task) if projects else BoxLayer(task))
         self.exact = not task.n_restorable
         self.program = None
-        if len(linear.matrix) and SearchProgram.fits(len(linear.matrix), n, n, 1):
+        if linear.n_rows and SearchProgram.fits(linear.n_rows, n, n, 1):
             example = np.hstack([units.params[:1], units.optima[:1]])
             width = example.shape[1]
             rows = (Rows.of(part, width) for part in (linear.inequalities, linear.equalities))

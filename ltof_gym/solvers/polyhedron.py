@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.structure import LinearConstraints, QuadraticCost
+from ltof_gym.structure import LinearConstraints, QuadraticCost, as_dense, as_sparse
 
 
 @dataclass(eq=False)
@@ -19,10 +19,26 @@ class Polyhedron:
     equalities: LinearConstraints
     inequalities: LinearConstraints
 
+    @property
+    def n_rows(self) -> int:
+        """The number of equalities and inequalities."""
+        return len(self.equalities) + len(self.inequalities)
+
     @cached_property
-    def matrix(self) -> np.ndarray:
+    def sparse_matrix(self) -> sparse.csr_array:
         """The equality rows above the inequality rows."""
-        return np.vstack([self.equalities.matrix, self.inequalities.matrix])
+        rows = [self.equalities.sparse_matrix, self.inequalities.sparse_matrix]
+        return sparse.vstack(rows, format="csr")
+
+    @cached_property
+    def dense_matrix(self) -> np.ndarray:
+        """`sparse_matrix` as an array."""
+        return as_dense(self.sparse_matrix)
+
+    @property
+    def matrix(self) -> np.ndarray:
+        """`dense_matrix`, until every caller names the form that it needs."""
+        return self.dense_matrix
 
     @cached_property
     def varies(self) -> bool:
@@ -30,7 +46,7 @@ class Polyhedron:
         return bool(self.equalities.uncertain.any() or self.inequalities.uncertain.any())
 
     def row_bounds(self, params: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Both sides of `matrix` for one row of parameters; by default for zeros."""
+        """Both sides of the rows for one row of parameters; by default for zeros."""
         equal, at_most = (
             rows.offset if params is None else rows.right_side(params[None])[0]
             for rows in (self.equalities, self.inequalities)
@@ -48,7 +64,7 @@ class Polyhedron:
         own, identity = self.inequalities, sparse.eye_array(len(self.lower), format="csr")
         lower, upper = np.isfinite(self.lower), np.isfinite(self.upper)
         return LinearConstraints(
-            np.vstack([own.matrix, -identity[lower].toarray(), identity[upper].toarray()]),
+            sparse.vstack([own.sparse_matrix, -identity[lower], identity[upper]], format="csr"),
             np.concatenate([own.offset, -self.lower[lower], self.upper[upper]]),
             np.pad(own.dense_slope(), ((0, self.n_faces - len(own)), (0, 0))),
         )
@@ -63,26 +79,26 @@ class Polyhedron:
         extra = n if self.integrality.any() else 0
 
         def widened(rows: LinearConstraints) -> LinearConstraints:
-            slope = sparse.csr_array((len(rows), width) if rows.slope is None else rows.slope)
             return LinearConstraints(
-                np.pad(rows.matrix, ((0, 0), (0, extra))),
+                sparse.hstack([rows.sparse_matrix, as_sparse((len(rows), extra))], format="csr"),
                 rows.offset,
-                sparse.hstack([sparse.csr_array((len(rows), n)), slope], format="csr"),
+                sparse.hstack([as_sparse((len(rows), n)), rows.sparse_slope(width)], format="csr"),
             )
 
         equalities, kept = widened(self.equalities), widened(self.inequalities)
-        eye, target = np.eye(n), sparse.eye_array(n, n + width, format="csr")
+        eye, target = (sparse.eye_array(n, k, format="csr") for k in (n, n + width))
         if not extra:
             region = replace(self, equalities=equalities, inequalities=kept)
-            return region, QuadraticCost(eye, np.zeros(n), -target)
+            return region, QuadraticCost(eye.toarray(), np.zeros(n), -target)
         # Further variables stand above the absolute changes.
+        changes = sparse.block_array([[eye, -eye], [-eye, -eye]])
         region = Polyhedron(
             np.concatenate([self.lower, np.zeros(n)]),
             np.concatenate([self.upper, np.full(n, np.inf)]),
             np.concatenate([self.integrality, np.zeros(n, dtype=bool)]),
             equalities,
             LinearConstraints(
-                np.vstack([kept.matrix, np.block([[eye, -eye], [-eye, -eye]])]),
+                sparse.vstack([kept.matrix, changes], format="csr"),
                 np.concatenate([kept.offset, np.zeros(2 * n)]),
                 sparse.vstack([kept.slope, target, -target], format="csr"),
             ),

@@ -48,7 +48,7 @@ class Linearization:
             sum(map(len, form.uncertain_constraints)), n, 0, 0
         ):
             return None
-        sizes = _lifted_sizes(form.linear_inequalities.matrix, usual_sizes(task))
+        sizes = _lifted_sizes(form.linear_inequalities.dense_matrix, usual_sizes(task))
         rows = _all_rows(form, sizes, task)
         if rows is None:
             return None
@@ -66,7 +66,7 @@ class Linearization:
             prices = np.hstack([prices, [below, above]])
         stacked = Rows.stack(priced)
         curves = stacked.uncertain.sum() + (
-            0 if cost.hessian is None else cost.hessian.any(0).sum()
+            0 if cost.hessian is None else cost.dense_hessian.any(0).sum()
         )
         if not SearchProgram.fits(
             sum(map(len, checked)), n, curves, max(len(LEVELS), len(TANGENTS))
@@ -82,7 +82,7 @@ class Linearization:
         optima = np.pad(optima, ((0, 0), (0, len(self.sizes) - optima.shape[1])))
         pieces: list[Pieces] = []
         if self.cost.hessian is not None:
-            pieces.append(tangents(self.cost.hessian, optima, self.sizes, estimates.shape[1]))
+            pieces.append(tangents(self.cost.dense_hessian, optima, self.sizes, estimates.shape[1]))
         if len(self.priced):
             pieces.append(expected_excess(self.priced, self.prices, optima, estimates, task.y))
         typical = estimates.mean(0, keepdims=True)

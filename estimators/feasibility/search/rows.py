@@ -25,8 +25,8 @@ class Rows(LinearConstraints):
         """Rows with a fixed matrix. They ignore parameters past their own."""
         slope = sparse.csr_array((len(rows), 1) if rows.slope is None else rows.slope, copy=True)
         slope.resize(len(rows), n_parameters)
-        variation = sparse.csr_array((rows.matrix.size, n_parameters))
-        return cls(rows.matrix, rows.offset, slope, variation)
+        variation = sparse.csr_array((rows.dense_matrix.size, n_parameters))
+        return cls(rows.dense_matrix, rows.offset, slope, variation)
 
     @classmethod
     def stack(cls, parts: Sequence["Rows"]) -> "Rows":

@@ -32,13 +32,13 @@ class Faces(Projector):
 
     def __init__(self, region: Polyhedron, basis: np.ndarray, tolerance: float) -> None:
         rows = region.with_bounds()
-        normals = rows.matrix @ basis
+        normals = rows.dense_matrix @ basis
         # What is left of a row that the equalities fix is rounding noise.
-        noise = 1e-12 * np.abs(rows.matrix) @ row_lengths(basis)
+        noise = 1e-12 * np.abs(rows.dense_matrix) @ row_lengths(basis)
         normals[np.abs(normals) < noise[:, None]] = 0.0
         lengths = row_lengths(normals)
         normals /= lengths[:, None]
-        self.matrix, self.offset = rows.matrix.T / lengths, rows.offset / lengths
+        self.matrix, self.offset = rows.dense_matrix.T / lengths, rows.offset / lengths
         self.slope = rows.dense_slope().T / lengths
         self.gram, self.moves = normals @ normals.T, normals @ basis.T
         self.tolerance = np.clip(tolerance / 100 / lengths, 1e-13, 1e-9)

@@ -18,7 +18,7 @@ class FewRows(Projector):
     """The bounds and rows of a polytope, with each variable counted in its `scale`."""
 
     def __init__(self, region: Polyhedron, scale: np.ndarray, tolerance: float) -> None:
-        parts, matrix = (region.equalities, region.inequalities), region.matrix * scale
+        parts, matrix = (region.equalities, region.inequalities), region.dense_matrix * scale
         lengths, width = row_lengths(matrix), max(part.dense_slope().shape[1] for part in parts)
         self.matrix, self.n_equalities = matrix / lengths[:, None], len(region.equalities)
         self.offset = np.concatenate([part.offset for part in parts]) / lengths

@@ -28,7 +28,7 @@ def projecting_solver(
     (n, width), equalities = cost.slope.shape, region.equalities
     if region.n_faces > MAX_FACES or (n + region.n_faces) * width > MAX_MAP_ENTRIES:
         return None
-    hessian = cost.hessian / (size := np.abs(cost.hessian).max())
+    hessian = cost.dense_hessian / (size := np.abs(cost.dense_hessian).max())
     scale = 1 / np.sqrt(np.where(np.diag(hessian) > 0, np.diag(hessian), 1.0))
     basis = scale[:, None] * equalities.null_space(scale)
     curvatures, axes = linalg.eigh(basis.T @ hessian @ basis)
@@ -42,8 +42,8 @@ def projecting_solver(
         np.column_stack([rows.dense_slope(width), rows.offset])
         for rows in (equalities, region.inequalities)
     )
-    lengths = row_lengths(equalities.matrix * scale)[:, None]
-    inverse = np.linalg.pinv(equalities.matrix * scale / lengths, rcond=1e-10)
+    lengths = row_lengths(equalities.dense_matrix * scale)[:, None]
+    inverse = np.linalg.pinv(equalities.dense_matrix * scale / lengths, rcond=1e-10)
     free = scale[:, None] * inverse @ (equal / lengths)
     linear = np.column_stack([sparse.csr_array(cost.slope).toarray(), cost.offset]) / size
     free -= basis @ (basis.T @ (linear + hessian @ free))
@@ -52,7 +52,9 @@ def projecting_solver(
     )
     responses = np.vstack([free, sides, equal, -equal, at_most])
     varying = np.flatnonzero(responses[:, :-1].any(1))
-    rows = np.vstack([equalities.matrix, -equalities.matrix, region.inequalities.matrix])
+    rows = np.vstack(
+        [equalities.dense_matrix, -equalities.dense_matrix, region.inequalities.dense_matrix]
+    )
     parts = (responses[:, -1], varying, responses[varying, :-1], rows, [region.lower, region.upper])
     tables = tuple(np.array(part, order="C") for part in (*parts, *faces.tables()))
 
