@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import qr
 
 from ltof_gym import ops
 from ltof_gym.solvers.batch import solve_rows
@@ -13,7 +12,7 @@ from ltof_gym.solvers.external.ipopt import Ipopt
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.quadratic import quadratic_solver
 from ltof_gym.solvers.solution import RowSolver, Solution, Status, keeping
-from ltof_gym.structure import project_onto_simplex, row_lengths
+from ltof_gym.structure import independent_rows, project_onto_simplex, row_lengths
 
 if TYPE_CHECKING:
     from ltof_gym.problems.base import Problem
@@ -83,8 +82,8 @@ def default_solver(problem: "Problem") -> RowSolver:
         cost, inequalities, equalities = problem.evaluate(x, params)
         return cost, *_split_redundant(inequalities, equalities, needed)
 
-    rows = problem.linear_equalities.matrix
-    linear = problem.linear_inequalities.matrix, rows[needed[: len(rows)]]
+    rows = problem.linear_equalities.sparse_matrix
+    linear = problem.linear_inequalities.sparse_matrix, rows[needed[: rows.shape[0]]]
     domain = problem.lower, problem.upper, problem.n_parameters, problem.integrality
     ipopt = Ipopt(formula, *domain, linear=linear)
     starts = starting_points(problem)
@@ -93,11 +92,9 @@ def default_solver(problem: "Problem") -> RowSolver:
 
 def _independent_equalities(problem: "Problem") -> np.ndarray:
     """A mask over the equalities that leaves out linear rows spanned by other linear rows."""
-    matrix = problem.linear_equalities.matrix
-    needed = np.ones(len(problem.uncertain_constraints[1]), dtype=bool)
-    if len(matrix):
-        triangle, order = qr(matrix.T / row_lengths(matrix), mode="r", pivoting=True)
-        needed[order[np.count_nonzero(np.abs(np.diag(triangle)) > 1e-10) :]] = False
+    matrix = problem.linear_equalities.sparse_matrix
+    needed = np.arange(len(problem.uncertain_constraints[1])) >= matrix.shape[0]
+    needed[independent_rows(matrix / row_lengths(matrix)[:, None])] = True
     return needed
 
 
@@ -132,9 +129,9 @@ def default_projector(problem: "Problem", with_parameters: bool) -> RowSolver:
     n = problem.n_variables
     applies = [~uncertain | with_parameters for uncertain in problem.uncertain_constraints]
     region = polyhedron(problem, with_parameters)
-    if sum(map(np.count_nonzero, applies)) > len(region.matrix):
+    if sum(map(np.count_nonzero, applies)) > region.n_rows:
         return _smooth_projector(problem, *applies)
-    if not len(region.matrix) and not region.integrality.any():
+    if not region.n_rows and not region.integrality.any():
         return lambda row: (np.clip(row[:n], region.lower, region.upper), "optimal")
     width = problem.n_parameters if with_parameters else 0
     return keeping(slice(n), quadratic_solver(*region.nearness(width)))

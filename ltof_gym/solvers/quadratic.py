@@ -7,7 +7,6 @@ the rows before it, down to the last digit.
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from ltof_gym.solvers.external import daqp
 from ltof_gym.solvers.external.sparse import Highs, Instance, cost_unit, solve
@@ -22,8 +21,7 @@ WARM_BOUNDS = 100
 
 def quadratic_solver(region: Polyhedron, cost: QuadraticCost) -> RowSolver:
     """The fastest solver that is exact for this structure."""
-    hessian = cost.hessian
-    curved = hessian is not None and hessian.any()
+    curved = cost.sparse_hessian.nnz
     if not curved or region.integrality.any() or len(region.lower) > daqp.MAX_VARIABLES:
         return SparseSolver(region, cost)
     from ltof_gym.solvers.native.strictly_convex import projecting_solver
@@ -38,11 +36,11 @@ class DenseSolver:
     def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
         assert cost.hessian is not None
         self.region, self.cost, n = region, cost, len(region.lower)
-        self.scale = np.abs(cost.hessian).max()
-        self.sense = np.zeros(n + len(region.matrix), dtype=np.intc)
+        self.scale = np.abs(cost.dense_hessian).max()
+        self.sense = np.zeros(n + region.n_rows, dtype=np.intc)
         self.sense[n:][: len(region.equalities)] = daqp.EQUALITY
         # DAQP keeps pointers into these arrays.
-        self.data = (cost.hessian / self.scale, np.zeros(n), region.matrix.copy())
+        self.data = (cost.dense_hessian / self.scale, np.zeros(n), region.dense_matrix.copy())
         self.sides = self.bounds(None)
         self.model = daqp.workspace(FEASIBILITY)
         self.ready = self.model.setup(*self.data, *self.sides, self.sense.copy())[0] >= 0
@@ -106,13 +104,13 @@ class SparseSolver:
 
     def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
         self.region, self.cost, n = region, cost, len(region.lower)
-        hessian = sparse.csr_array((n, n) if cost.hessian is None else cost.hessian)
+        hessian = cost.sparse_hessian
         self.scale = np.abs(hessian.data).max(initial=0.0)
         self.instance = Instance(
             hessian / (self.scale or 1.0),
             np.zeros(n),
             (region.lower, region.upper),
-            sparse.csr_array(region.matrix),
+            region.sparse_matrix,
             region.row_bounds(),
             region.integrality,
             GAP,

@@ -39,7 +39,8 @@ class ConicSolver:
         """The size of ``x`` that the linear rows and the bounds suggest."""
         sizes = [self.model.lower, self.model.upper]
         sizes += [
-            rows.right_side(params[None])[0] / row_lengths(rows.matrix) for rows in self.linear
+            rows.right_side(params[None])[0] / row_lengths(rows.sparse_matrix)
+            for rows in self.linear
         ]
         known = np.abs(np.concatenate(sizes))
         known = known[(known > 0) & (known < np.inf)]

@@ -238,7 +238,9 @@ class ConicProgram:
         free = ~model.integrality & (room > 1e-8 * self.sizes[: len(x)])
         nearer = np.where(x - model.lower < model.upper - x, model.lower, model.upper)
         x = np.where(free | model.integrality, x, nearer)
-        x[free] -= np.linalg.lstsq(rows.matrix[:, free], rows.residual(x[None], params[None])[0])[0]
+        x[free] -= np.linalg.lstsq(
+            rows.dense_matrix[:, free], rows.residual(x[None], params[None])[0]
+        )[0]
         return np.clip(x, model.lower, model.upper)
 
 

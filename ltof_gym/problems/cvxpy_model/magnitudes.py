@@ -55,7 +55,8 @@ def _reach(model: Model) -> np.ndarray:
     equal, at_most = (
         model.linear_part(r).certain() for r in (model.equalities, model.inequalities)
     )
-    rows = sparse.coo_array(np.vstack([at_most.matrix, equal.matrix, -equal.matrix]))
+    blocks = [at_most.sparse_matrix, equal.sparse_matrix, -equal.sparse_matrix]
+    rows = sparse.vstack(blocks, format="coo")
     start = np.where(rows.data > 0, lower[rows.col], upper[rows.col])
     least = np.bincount(rows.row, rows.data * start, rows.shape[0])
     room = np.concatenate([at_most.offset, equal.offset, -equal.offset]) - least

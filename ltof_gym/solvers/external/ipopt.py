@@ -6,6 +6,7 @@ from io import StringIO
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ltof_gym import ops
 from ltof_gym.solvers.solution import Status
@@ -88,8 +89,8 @@ class Ipopt:
         elif linear is not None:
             blocks = []
             for matrix, rows in zip(linear, (inequalities, equalities), strict=True):
-                blocks.append(casadi.sparsify(casadi.DM(matrix)).reshape((len(matrix), len(lower))))
-                blocks.append(casadi.jacobian(rows[len(matrix) :, :], x))
+                blocks.append(casadi.DM(sparse.csc_matrix(matrix)))
+                blocks.append(casadi.jacobian(rows[matrix.shape[0] :, :], x))
             outputs = [constraints, casadi.vertcat(*blocks)]
             settings["jac_g"] = casadi.Function("jac_g", [x, params], outputs)
         self.solver = casadi.nlpsol("solver", name, program, {**settings, name: tuning})
