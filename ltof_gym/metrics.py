@@ -77,7 +77,7 @@ def assess(problem: Problem, x: Any, params: Any, *, n_jobs: int | None = None) 
     # A decision outside the objective's domain has no finite cost.
     excess[np.isnan(excess)] = np.inf
     worst = violations.max(1)
-    feasible = worst <= problem.tolerance
+    feasible = worst == 0
     if not feasible.all():
         excess += penalty(problem, violations, violation_prices(problem, params))
     return Assessment(excess, optimum, worst, feasible)
@@ -130,12 +130,12 @@ def feasible_share(problem: Problem, x: Any, params: Any) -> float:
     float
     """
     problem, x = problem.before_recourse(problem.check_decisions(x))
-    return float(np.mean(problem.violation(x, params) <= problem.tolerance))
+    return float(np.mean(problem.is_feasible(x, params)))
 
 
 def penalty(problem: Problem, violations: np.ndarray, prices: np.ndarray | float) -> np.ndarray:
     """What each row pays for its `violations`: nothing if it is feasible within tolerance."""
-    return np.where(violations.max(1) <= problem.tolerance, 0.0, (violations * prices).sum(1))
+    return (violations * prices).sum(1)
 
 
 def violation_prices(problem: Problem, params: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ltof_gym._core.arrays import as_generator
 from ltof_gym._core.settings import as_count
-from ltof_gym.problems.base import MAX_VARIABLES
+from ltof_gym.problems.statement import MAX_VARIABLES
 
 N_FEATURES = 50
 HIDDEN_WIDTH = 64

@@ -43,7 +43,7 @@ class _Episodes:
     def play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
         problem, params = self.problem, self.params[rows]
         cost, violations = problem.cost_and_violations(actions, params)
-        moved = violations[:, self.enforced].max(1) > problem.tolerance
+        moved = violations[:, self.enforced].max(1) > 0
         if moved.any():
             nearest = problem.nearest(
                 actions[moved], params[moved] if self.sees_parameters else None

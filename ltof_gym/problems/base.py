@@ -1,29 +1,17 @@
 """The interface of a parametric optimization problem."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import cached_property, wraps
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._core.arrays import as_bounds, as_rows
-from ltof_gym._core.settings import as_count, require_positive
-from ltof_gym._core.specification import Specification
-from ltof_gym.problems import solving
+from ltof_gym._core.arrays import as_rows
+from ltof_gym.problems import solving, tolerance
+from ltof_gym.problems.statement import Evaluation as Evaluation
+from ltof_gym.problems.statement import Statement
 from ltof_gym.solvers.solution import RowSolver, Solution
-from ltof_gym.structure import LinearConstraints, QuadraticCost
-
-MAX_VARIABLES, MAX_PARAMETERS = 20_000, 1_000_000
-
-
-class Evaluation(NamedTuple):
-    """A cost to minimize, ``inequalities <= 0`` and ``equalities = 0``, rows first."""
-
-    cost: ops.Array
-    inequalities: ops.Array
-    equalities: ops.Array
 
 
 def checked(formula: Callable[..., ops.Array]) -> Callable[..., ops.Array]:
@@ -38,7 +26,7 @@ def checked(formula: Callable[..., ops.Array]) -> Callable[..., ops.Array]:
     return wrapper
 
 
-class Problem(Specification, ABC):
+class Problem(Statement):
     """An optimization problem whose parameters vary from row to row.
 
     A subclass calls this constructor and writes `objective`, and if needed `inequalities` and
@@ -49,6 +37,9 @@ class Problem(Specification, ABC):
     ----------
     n_variables, n_parameters : int
         The widths of a decision and of a row of parameters.
+    n_known : int, default=0
+        How many of the parameters are known when deciding, such as today's stock or budget. They
+        come last in a row. Constraints that read no other parameter always hold.
     bounds : (lower, upper), optional
         Scalars or arrays; `None` means no bound.
     integrality : array of bool, optional
@@ -67,8 +58,13 @@ class Problem(Specification, ABC):
     Attributes
     ----------
     tolerance : float
-        The largest violation that counts as feasible. A linear row may also be off by 1e-13 of
-        its terms, which matters only in units of millions and more.
+        A constraint is met if it is missed by at most this share of its own terms, 1e-6 by
+        default. Units therefore do not matter.
+    has_absolute_tolerance : bool
+        Set by a subclass whose constraints are normalized already, as a grid's are in per unit.
+        `tolerance` is then in those units.
+    known_names : list of str
+        The names of the known parameters.
     n_starts : int
         The number of starting points that IPOPT tries on each row.
     parameter_bounds : (lower, upper) or None
@@ -90,104 +86,23 @@ class Problem(Specification, ABC):
     array([[0.6, 0.8]])
     """
 
-    tolerance: float = 1e-6
-    n_starts: int = 4
-    parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None
     first_stage: "Problem | None" = None
 
-    def __init__(
-        self,
-        n_variables: int,
-        n_parameters: int,
-        *,
-        bounds: Any = None,
-        integrality: Any = None,
-        linear_equalities: LinearConstraints | None = None,
-        linear_inequalities: LinearConstraints | None = None,
-        quadratic_cost: QuadraticCost | None = None,
-        maximize: bool = False,
-        violation_price: float | None = None,
-        variable_names: Sequence[str] | None = None,
-        parameter_names: Sequence[str] | None = None,
-    ) -> None:
-        as_count(n_variables, "The number of variables", most=MAX_VARIABLES)
-        as_count(n_parameters, "The number of parameters", 0, MAX_PARAMETERS)
-        if violation_price is not None:
-            require_positive(violation_price=violation_price)
-        self.n_variables = n_variables
-        self.n_parameters = n_parameters
-        self.lower, self.upper = as_bounds(bounds, "bounds", n_variables)
-        self.integrality = np.full(n_variables, False if integrality is None else integrality, bool)
-        self.linear_equalities = linear_equalities or LinearConstraints.none(n_variables)
-        self.linear_inequalities = linear_inequalities or LinearConstraints.none(n_variables)
-        self.quadratic_cost = quadratic_cost
-        self.maximize = maximize
-        self.violation_price = violation_price
-        self.variable_names = _names(variable_names, "x", n_variables)
-        self.parameter_names = _names(parameter_names, "p", n_parameters)
-
-    def __repr__(self) -> str:
-        sizes = f"{self.n_variables} variables, {self.n_parameters} parameters"
-        return f"<{type(self).__name__}: {sizes}>"
-
-    @abstractmethod
-    def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The objective of each row, in the problem's own sense.
-
-        Parameters
-        ----------
-        x : array of shape (rows, n_variables)
-        params : array of shape (rows, n_parameters)
-            Both are NumPy arrays, torch tensors or solver symbols.
-
-        Returns
-        -------
-        array of shape (rows,)
-        """
-
-    def inequalities(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """Further constraints ``<= 0``, of shape (rows, any)."""
-        return x[:, :0]
-
-    def equalities(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """Further constraints ``= 0``, of shape (rows, any)."""
-        return x[:, :0]
-
-    def cost(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The objective as something to minimize."""
-        objective = self.objective(x, params)
-        return -objective if self.maximize else objective
-
-    def evaluate(self, x: ops.Array, params: ops.Array) -> Evaluation:
-        """The cost and every constraint but bounds and integrality; linear rows come first.
-
-        Override this where they share expensive work, such as a power flow.
-        """
-        return Evaluation(
-            self.cost(x, params),
-            ops.concatenate(
-                [self.linear_inequalities.residual(x, params), self.inequalities(x, params)]
-            ),
-            ops.concatenate(
-                [self.linear_equalities.residual(x, params), self.equalities(x, params)]
-            ),
-        )
-
     def cost_and_violations(self, x: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, ...]:
-        """The cost, and how far each inequality, equality and variable's domain is missed."""
-        cost, inequalities, equalities = self.evaluate(x, params)
-        domain = np.maximum(self.lower - x, x - self.upper)
-        if self.integrality.any():
-            domain = np.maximum(domain, np.abs(x - np.rint(x)) * self.integrality)
-        violations = np.concatenate([inequalities, np.abs(equalities), domain], 1)
-        if not violations.max(initial=0.0) <= self.tolerance:
-            start = inequalities.shape[1]
-            for first, rows in ((0, self.linear_inequalities), (start, self.linear_equalities)):
-                own = violations[:, first : first + len(rows)]
-                own[(own > self.tolerance) & (own < rows.rounding(x))] = 0.0
-            # A constraint that is undefined at x is not met.
-            violations[np.isnan(violations)] = np.inf
-        return cost, np.maximum(violations, 0.0, out=violations)
+        """The cost, and how far each inequality, equality and variable's domain is missed.
+
+        A constraint that is met within the tolerance has a violation of exactly 0.
+        """
+        evaluation = self.evaluate(x, params)
+        return evaluation.cost, tolerance.violations(self, x, params, evaluation)
+
+    def tolerances(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """The largest violation that counts as met, in each column of `cost_and_violations`."""
+        return tolerance.allowances(self, x, params)
+
+    def is_feasible(self, x: Any, params: Any) -> np.ndarray:
+        """Whether each row meets every constraint within the tolerance. See `violation`."""
+        return self.violation(x, params) == 0
 
     def violation(self, x: Any, params: Any) -> np.ndarray:
         """The worst violation in each row, bounds and integrality included; 0 if feasible.
@@ -225,27 +140,38 @@ class Problem(Specification, ABC):
         """Build the function that solves one row. By default the structure selects it."""
         return solving.default_solver(self)
 
-    def nearest(self, x: Any, params: Any = None) -> Solution:
+    def nearest(self, x: Any, params: Any = None, *, known: Any = None) -> Solution:
         """The feasible decision nearest to each row of `x`; `objective` is the distance.
 
-        Without `params`, only the constraints that hold no parameter apply. The distance is
-        Euclidean, or the sum of absolute changes where there are integers.
+        Without `params`, only the constraints that read no unknown parameter apply. The distance
+        is Euclidean, or the sum of absolute changes where there are integers.
 
         Parameters
         ----------
         x : array-like of shape (rows, n_variables)
         params : array-like of shape (rows, n_parameters), optional
+        known : array-like of shape (rows, n_known), optional
+            In place of `params`, for a problem that has known parameters.
 
         Returns
         -------
         Solution
         """
-        if params is None:
+        if params is not None:
+            return solving.nearest(self, *self.check_rows(x, params))
+        if not self.n_known:
             return solving.nearest(self, self.check_decisions(x), None)
-        return solving.nearest(self, *self.check_rows(x, params))
+        if known is None:
+            raise ValueError(f"nearest needs params, or known= for {', '.join(self.known_names)}.")
+        known = as_rows(known, "known", self.n_known, self.known_names)
+        x, params = self.check_rows(x, np.pad(known, ((0, 0), (self.n_unknown, 0))))
+        return solving.nearest(self, x, params, with_parameters=False)
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
-        """Build the function behind `nearest`. Its row is ``[x]`` or ``[x, params]``."""
+        """Build the function behind `nearest`. Its row is ``[x, params]``.
+
+        Unless `with_parameters`, unknown ones are zero; with no known one the row is ``[x]``.
+        """
         return solving.default_projector(self, with_parameters)
 
     def before_recourse(self, x: np.ndarray) -> tuple["Problem", np.ndarray]:
@@ -255,64 +181,3 @@ class Problem(Specification, ABC):
     def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """The whole decisions that follow from decisions of `first_stage`."""
         return x
-
-    def check_decisions(self, x: Any) -> np.ndarray:
-        """`x` as finite float64 rows."""
-        return as_rows(x, "x (the decisions)", self.n_variables, self.variable_names)
-
-    def check_parameters(self, params: Any) -> np.ndarray:
-        """`params` as finite float64 rows."""
-        return as_rows(params, "params", self.n_parameters, self.parameter_names)
-
-    def check_rows(self, x: Any, params: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`x` and `params` as equally many rows. A single row is repeated."""
-        x, params = self.check_decisions(x), self.check_parameters(params)
-        if len(x) == len(params):
-            return x, params
-        if 1 not in (len(x), len(params)):
-            raise ValueError(f"There are {len(x)} decisions but {len(params)} rows of parameters.")
-        rows = len(x) * len(params)
-        return np.resize(x, (rows, x.shape[1])), np.resize(params, (rows, params.shape[1]))
-
-    @cached_property
-    def uncertain_constraints(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which of `evaluate`'s inequalities, and which equalities, depend on the parameters."""
-        # NaN spreads to exactly the formulas that read a parameter, whatever their scale.
-        x = np.clip(np.full((1, self.n_variables), 0.5), self.lower, self.upper)
-        unknown = np.full((1, self.n_parameters), np.nan)
-        with np.errstate(all="ignore"):
-            inequalities, equalities = (
-                np.concatenate([linear.uncertain, np.isnan(formula(x, unknown)[0])])
-                for linear, formula in (
-                    (self.linear_inequalities, self.inequalities),
-                    (self.linear_equalities, self.equalities),
-                )
-            )
-        return inequalities, equalities
-
-    @cached_property
-    def is_polyhedral(self) -> bool:
-        """Whether bounds, integrality and the linear rows are all the constraints."""
-        linear = len(self.linear_inequalities) + len(self.linear_equalities)
-        return sum(map(len, self.uncertain_constraints)) == linear
-
-    @cached_property
-    def simplex_total(self) -> float | None:
-        """The sum of a decision if the feasible set is a simplex, otherwise `None`."""
-        rows = self.linear_equalities
-        if len(rows) != 1 or len(self.linear_inequalities) or not self.is_polyhedral:
-            return None
-        weight = rows.matrix[0, 0]
-        if weight == 0 or rows.uncertain[0] or (rows.matrix != weight).any():
-            return None
-        total = float(rows.offset[0] / weight)
-        free = (self.lower == 0) & (self.upper >= total) & ~self.integrality
-        return total if total > 0 and free.all() else None
-
-
-def _names(names: Sequence[str] | None, prefix: str, count: int) -> list[str]:
-    if names is None:
-        return [f"{prefix}{index}" for index in range(count)]
-    if len(names) != count:
-        raise ValueError(f"There must be {count} names, but there are {len(names)}.")
-    return [str(name) for name in names]

@@ -104,7 +104,7 @@ def _check_matrices(problem: Problem) -> None:
             value = getattr(getattr(problem, name), field)
             if value is None and (field, name) != ("slope", "quadratic_cost"):
                 continue
-            is_sparse = field == "slope" and hasattr(value, "tocoo")
+            is_sparse = field != "offset" and hasattr(value, "tocoo")
             if not (is_sparse or isinstance(value, np.ndarray)) or value.shape != shape:
                 raise ValueError(
                     f"{name}.{field} must be a NumPy array of shape {shape}, but is a "
@@ -119,7 +119,7 @@ def _check_quadratic_cost(problem: Problem, x: np.ndarray, params: np.ndarray) -
     if cost is None:
         return
     if cost.hessian is not None:
-        as_psd_matrix(cost.hessian, "quadratic_cost.hessian")
+        as_psd_matrix(cost.dense_hessian, "quadratic_cost.hessian")
     # The two may differ by a term that is free of x, so compare changes between decisions.
     given, actual = (f(x, params) - f(x[::-1], params) for f in (cost.value, problem.cost))
     if np.abs(given - actual).max() > 1e-6 * np.abs([given, actual]).max():
@@ -131,7 +131,7 @@ def _check_quadratic_cost(problem: Problem, x: np.ndarray, params: np.ndarray) -
 
 def _check_solutions(problem: Problem, params: np.ndarray, is_typical: bool) -> None:
     solution = problem.solve(params, cache=False)
-    certain = not any(map(np.any, problem.uncertain_constraints))
+    certain = not any(map(np.any, problem.varying_constraints))
     for row in np.flatnonzero(~solution.solved):
         status = solution.status[row]
         if is_typical or (certain and status == "infeasible"):
@@ -141,8 +141,8 @@ def _check_solutions(problem: Problem, params: np.ndarray, is_typical: bool) -> 
             )
     if solution.solved.any():
         worst = problem.violation(solution.x[solution.solved], params[solution.solved]).max()
-        if worst > problem.tolerance:
+        if worst > 0:
             raise ValueError(
                 f"The reference solver's decisions violate a constraint by {worst:.3g}, more than "
-                f"the problem's tolerance of {problem.tolerance:g}."
+                "the problem's tolerance allows."
             )

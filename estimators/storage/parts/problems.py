@@ -15,14 +15,14 @@ PARTS: list[Part | Retired] = [
         "ltof_gym.problems.cvxpy_model.problem:CvxpyProblem",
         "model variables parameters convex parameter_bounds declared_recourse n_variables "
         "n_parameters lower upper integrality linear_equalities linear_inequalities "
-        "quadratic_cost maximize violation_price variable_names parameter_names",
+        "quadratic_cost maximize violation_price n_known? variable_names parameter_names",
     ),
     Part(
         "first_stage",
         "ltof_gym.problems.cvxpy_model.problem:FirstStage",
         "whole columns completion model variables parameters convex parameter_bounds "
         "declared_recourse n_variables n_parameters lower upper integrality linear_equalities "
-        "linear_inequalities quadratic_cost maximize violation_price variable_names "
+        "linear_inequalities quadratic_cost maximize violation_price n_known? variable_names "
         "parameter_names",
     ),
     Part(
@@ -35,14 +35,14 @@ PARTS: list[Part | Retired] = [
         "nonconvex_qp",
         "ltof_gym.problems.nonconvex_qp:NonconvexQP",
         "Q zeta A G b h n_variables n_parameters lower upper integrality linear_equalities "
-        "linear_inequalities quadratic_cost maximize violation_price variable_names "
+        "linear_inequalities quadratic_cost maximize violation_price n_known? variable_names "
         "parameter_names",
     ),
     Part(
         "portfolio",
         "ltof_gym.problems.portfolio:Portfolio",
         "covariance risk_aversion n_variables n_parameters lower upper integrality "
-        "linear_equalities linear_inequalities quadratic_cost maximize violation_price "
+        "linear_equalities linear_inequalities quadratic_cost maximize violation_price n_known? "
         "variable_names parameter_names",
     ),
 ]

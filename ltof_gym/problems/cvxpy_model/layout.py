@@ -24,6 +24,11 @@ class Layout:
             for index in np.ndindex(*shape)
         ]
 
+    def head(self, width: int) -> "Layout":
+        """The arrays that lie within the first `width` columns."""
+        ends = np.cumsum([prod(shape) for shape in self.shapes.values()])
+        return Layout(dict(list(self.shapes.items())[: np.count_nonzero(ends <= width)]))
+
     def positions(self) -> dict[str, np.ndarray]:
         """The columns of each array."""
         columns = np.arange(sum(map(prod, self.shapes.values())))

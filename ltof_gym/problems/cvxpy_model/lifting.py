@@ -62,7 +62,7 @@ def _epigraph(tape: Tape, node: Node, results: np.ndarray) -> tuple[Form, Form, 
     return value, tape.stack(forms), cover, floors
 
 
-def split_hinges(model: Model) -> tuple[Model, Form]:
+def split_hinges(model: Model, n_unknown: int) -> tuple[Model, Form]:
     """Write the cost as a rest plus ``sum(max(rows, 0))``, for rows linear in ``x`` and `params`.
 
     Such terms, as the cost of a shortage, are why the mean of the parameters is not enough.
@@ -73,7 +73,7 @@ def split_hinges(model: Model) -> tuple[Model, Form]:
         if node.operation == "maximum":
             first, second = node.arguments
             gap = first - second
-            chosen = model.is_linear(gap) & (reads(gap, tape.mask(tape.parameters)) > 0)
+            chosen = model.is_linear(gap) & (reads(gap, tape.following(n_unknown)) > 0)
             chosen &= weights[node.columns] > 0
             results = node.start + np.flatnonzero(chosen)
             cost = cost + Form(weights[results][None]) @ (

@@ -9,7 +9,7 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym.problems import solving
-from ltof_gym.problems.base import MAX_VARIABLES, Problem, checked
+from ltof_gym.problems.base import Problem, checked
 from ltof_gym.problems.cvxpy_model.formula import Formula
 from ltof_gym.problems.cvxpy_model.layout import Layout
 from ltof_gym.problems.cvxpy_model.lifting import lifted, split_hinges
@@ -17,6 +17,7 @@ from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES, Model
 from ltof_gym.problems.cvxpy_model.recourse import eliminate, restricted
 from ltof_gym.problems.cvxpy_model.settling import Reduction
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
+from ltof_gym.problems.statement import MAX_VARIABLES
 from ltof_gym.solvers.solution import RowSolver, keeping
 from ltof_gym.structure import LinearConstraints
 
@@ -39,6 +40,7 @@ class CvxpyProblem(Problem):
         parameters: Layout,
         *,
         convex: bool,
+        n_known: int = 0,
         maximize: bool = False,
         violation_price: float | None = None,
         parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None,
@@ -50,6 +52,7 @@ class CvxpyProblem(Problem):
         super().__init__(
             model.tape.n_variables,
             model.tape.n_parameters,
+            n_known=n_known,
             bounds=(model.lower, model.upper),
             integrality=model.integrality,
             linear_equalities=model.linear_part(model.equalities),
@@ -78,6 +81,8 @@ class CvxpyProblem(Problem):
     def pack_parameters(self, **arrays: Any) -> np.ndarray:
         """Rows of parameters from arrays by name, each with or without an axis of rows.
 
+        Without the known parameters, the rows hold the unknown ones alone, as `y` does.
+
         Parameters
         ----------
         **arrays : array-like
@@ -85,9 +90,10 @@ class CvxpyProblem(Problem):
 
         Returns
         -------
-        ndarray of shape (rows, n_parameters)
+        ndarray of shape (rows, n_parameters) or (rows, n_unknown)
         """
-        return self.parameters.pack(arrays)
+        unknown = self.parameters.head(self.n_unknown)
+        return (unknown if set(arrays) == set(unknown.shapes) else self.parameters).pack(arrays)
 
     @cached_property
     def first_stage(self) -> "FirstStage | None":  # type: ignore[override]
@@ -98,7 +104,9 @@ class CvxpyProblem(Problem):
         if not candidates:
             return None
         bounds = np.array(self.parameter_bounds)
-        settled, reduction = eliminate(self.model, candidates, bounds, declared is not None)
+        settled, reduction = eliminate(
+            self.model, candidates, bounds, declared is not None, self.n_unknown
+        )
         if declared is not None and (stuck := [name for name in candidates if name not in settled]):
             raise ValueError(
                 f"The best value of {', '.join(stuck)} has no closed form. A recourse variable is "
@@ -126,8 +134,8 @@ class CvxpyProblem(Problem):
 
     def split_hinges(self) -> tuple["CvxpyProblem", LinearConstraints]:
         """This problem less its cost's terms ``max(uncertain linear row, 0)``, and those rows."""
-        model, hinges = split_hinges(self.model)
-        rest = CvxpyProblem(model.compacted(), self.variables, self.parameters, convex=self.convex)
+        model, hinges = split_hinges(self.model, self.n_unknown)
+        rest = self._like(model.compacted(), self.variables)
         return rest, model.linear_part(hinges)
 
     @cached_property
@@ -153,16 +161,18 @@ class CvxpyProblem(Problem):
         """The equalities that are not linear."""
         return self._formulas[2](x, params)
 
-    @cached_property
-    def uncertain_constraints(self) -> tuple[np.ndarray, np.ndarray]:
-        """Which of `evaluate`'s inequalities, and which equalities, depend on the parameters."""
+    def constraints_reading(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Which inequalities, and which equalities, read one of the first `count` parameters."""
         model = self.model
-        uncertain = model.tape.depending_on(model.tape.parameters)
+        uncertain = model.tape.following(count)
         inequalities, equalities = (
             (reads(rows, uncertain) > 0)[np.argsort(~model.is_linear(rows), kind="stable")]
             for rows in (model.inequalities, model.equalities)
         )
         return inequalities, equalities
+
+    def _has_affine_cost(self) -> bool:
+        return self.model.tape.is_affine_in(self.model.cost, self.n_unknown)
 
     @cached_property
     def lifted(self) -> "CvxpyProblem":
@@ -176,7 +186,12 @@ class CvxpyProblem(Problem):
         n, rows = model.tape.n_variables, model.inequalities.shape[0] + model.equalities.shape[0]
         if n > MAX_VARIABLES or n * rows > MAX_MATRIX_ENTRIES:
             return self
-        return CvxpyProblem(model, Layout({"x": (n,)}), self.parameters, convex=True)
+        return self._like(model, Layout({"x": (n,)}))
+
+    def _like(self, model: Model, variables: Layout) -> "CvxpyProblem":
+        return CvxpyProblem(
+            model, variables, self.parameters, convex=self.convex, n_known=self.n_known
+        )
 
     def make_solver(self) -> RowSolver:
         """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
@@ -187,7 +202,7 @@ class CvxpyProblem(Problem):
     def make_projector(self, with_parameters: bool) -> RowSolver:
         """The default projection, or a conic one where nonlinear convex constraints apply."""
         model, n = self.model, self.n_variables
-        uncertain = model.tape.depending_on(model.tape.parameters)
+        uncertain = model.tape.following(self.n_unknown)
         rows = [
             part[(reads(part, uncertain) == 0) | with_parameters]
             for part in (model.inequalities, model.equalities)
@@ -233,6 +248,7 @@ class FirstStage(CvxpyProblem):
             Layout(shapes),
             whole.parameters,
             convex=whole.convex,
+            n_known=whole.n_known,
             maximize=whole.maximize,
             violation_price=whole.violation_price,
             parameter_bounds=whole.parameter_bounds,

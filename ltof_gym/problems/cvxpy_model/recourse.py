@@ -15,7 +15,11 @@ from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
 
 
 def eliminate(
-    model: Model, variables: Mapping[str, np.ndarray], bounds: np.ndarray, required: bool
+    model: Model,
+    variables: Mapping[str, np.ndarray],
+    bounds: np.ndarray,
+    required: bool,
+    n_unknown: int,
 ) -> tuple[list[str], Reduction]:
     """Settle `variables`: each that can be if `required`, else those that read as recourse.
 
@@ -24,9 +28,11 @@ def eliminate(
     left, settled = dict(variables), []
     steps: list[Formula] = []
     while True:
-        for name in _by_likelihood(model, left, required):
+        for name in _by_likelihood(model, left, required, n_unknown):
             reduction = settle(model, 1 + left[name], bounds)
-            if reduction and (required or _reads_as_recourse(model, reduction, 1 + left[name])):
+            if reduction and (
+                required or _reads_as_recourse(model, reduction, 1 + left[name], n_unknown)
+            ):
                 model, steps = reduction[0], reduction[1] + steps
                 settled.append(name)
                 del left[name]
@@ -52,18 +58,21 @@ def restricted(reduction: Reduction, kept: np.ndarray) -> tuple[Model, Formula]:
     return small.simplified(), Formula(tape, x)
 
 
-def _uncertain_rows(model: Model) -> tuple[Form, Form]:
-    uncertain = model.tape.depending_on(model.tape.parameters)
+def _uncertain_rows(model: Model, n_unknown: int) -> tuple[Form, Form]:
+    uncertain = model.tape.following(n_unknown)
     inequalities, equalities = (
         rows[reads(rows, uncertain) > 0] for rows in (model.inequalities, model.equalities)
     )
     return inequalities, equalities
 
 
-def _by_likelihood(model: Model, variables: Mapping[str, np.ndarray], every: bool) -> Iterator[str]:
+def _by_likelihood(
+    model: Model, variables: Mapping[str, np.ndarray], every: bool, n_unknown: int
+) -> Iterator[str]:
     """Stock levels first, which link one balance to the next; then the dearest variables."""
     in_inequalities, in_equalities = (
-        np.bincount(rows.indices, minlength=model.tape.width)[1:] for rows in _uncertain_rows(model)
+        np.bincount(rows.indices, minlength=model.tape.width)[1:]
+        for rows in _uncertain_rows(model, n_unknown)
     )
     weights = np.abs(model.cost.toarray()[0, 1:])
     ranks = {
@@ -75,11 +84,15 @@ def _by_likelihood(model: Model, variables: Mapping[str, np.ndarray], every: boo
     return reversed(sorted(ranks, key=ranks.__getitem__))
 
 
-def _reads_as_recourse(model: Model, reduction: Reduction, columns: np.ndarray) -> bool:
+def _reads_as_recourse(
+    model: Model, reduction: Reduction, columns: np.ndarray, n_unknown: int
+) -> bool:
     """Whether settling makes the constraints less uncertain, and follows other variables."""
     burdens = [
         (inequalities.shape[0] + 2 * equalities.shape[0], equalities.shape[0])
-        for inequalities, equalities in map(_uncertain_rows, (model, reduction[0]))
+        for inequalities, equalities in (
+            _uncertain_rows(m, n_unknown) for m in (model, reduction[0])
+        )
     ]
     if burdens[1] >= burdens[0]:
         return False

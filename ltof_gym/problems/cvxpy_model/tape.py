@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
+from ltof_gym.problems.dependence import ABSENT, function_degrees, product_degrees
+
 Form: TypeAlias = sparse.csr_array
 
 
@@ -99,6 +101,32 @@ class Tape:
             for form in node.arguments:
                 mask[node.columns] |= reads(form, mask).reshape(node.size, -1).any(1)
         return mask
+
+    def following(self, count: int) -> np.ndarray:
+        """A mask of the first `count` parameters and of all results that depend on them."""
+        return self.depending_on(slice(self.parameters.start, self.parameters.start + count))
+
+    def is_affine_in(self, form: Form, count: int) -> bool:
+        """Whether `form` is affine in the first `count` parameters, but for terms free of ``x``."""
+        degrees = np.repeat([[ABSENT], [0.0]], self.width, 1)
+        degrees[:, self.variables] = [[0.0], [ABSENT]]
+        degrees[1, self.parameters][:count] = 1.0
+
+        def highest(rows: Form, size: int) -> np.ndarray:
+            found, owners = np.full((size, 2), ABSENT), rows.tocoo().row // (rows.shape[0] // size)
+            np.maximum.at(found, owners, degrees.T[rows.indices])
+            return found.T
+
+        for node in self.nodes:
+            arguments = [highest(argument, node.size) for argument in node.arguments]
+            first, last = arguments[0], arguments[-1]
+            if node.operation in ("product", "square"):
+                degrees[:, node.columns] = product_degrees(first, last)
+            elif node.operation == "quad_form":
+                degrees[:, node.columns] = product_degrees(product_degrees(first, first), last)
+            else:
+                degrees[:, node.columns] = function_degrees(np.max(arguments, 0))
+        return bool(highest(form, 1)[0, 0] <= 1)
 
     def constant(self, values: Any) -> Form:
         """The form of constant entries."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym.problems.base import MAX_PARAMETERS, MAX_VARIABLES
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.problem import CvxpyProblem
 from ltof_gym.problems.cvxpy_model.tape import Form, reads
-from ltof_gym.problems.solving import polyhedron
+from ltof_gym.problems.statement import MAX_PARAMETERS, MAX_VARIABLES
+from ltof_gym.solvers.polyhedron import Polyhedron
 
 MAX_CONSTRAINTS = 1_000_000
 #: A search for one feasible point that takes longer is left to the reference solver.
@@ -22,6 +22,7 @@ def from_cvxpy(
     parameters: Sequence[Any] | None = None,
     variables: Sequence[Any] | None = None,
     *,
+    known: Sequence[Any] = (),
     recourse: Sequence[Any] | None = None,
     violation_price: float | None = None,
 ) -> CvxpyProblem:
@@ -32,10 +33,14 @@ def from_cvxpy(
     cvxpy_problem : cvxpy.Problem
         It may be solved already, and need not be DPP.
     parameters : sequence of cvxpy.Parameter, optional
-        What varies from row to row; by default every parameter. A row of `y` holds them, each
-        flattened in C order. Any other parameter stands for its present value.
+        What varies from row to row and must be estimated; by default every parameter that is not
+        `known`. A row of `y` holds them, each flattened in C order. A parameter in neither list
+        stands for its present value.
     variables : sequence of cvxpy.Variable, optional
         The order of the variables in a decision; by default ``cvxpy_problem.variables()``.
+    known : sequence of cvxpy.Parameter, optional
+        What varies from row to row but is known when deciding, such as today's stock or budget.
+        They are the last columns of `X`, and follow the unknown ones in a whole row of parameters.
     recourse : sequence of cvxpy.Variable, optional
         The variables that are settled once the parameters are known, such as sales, shortages
         and stock levels. Training and regret give them their best value under the true
@@ -79,9 +84,14 @@ def from_cvxpy(
     implied = [c for variable in variables for c in leaves.implied_constraints(variable)]
     whole = cp.Problem(cvxpy_problem.objective, [*cvxpy_problem.constraints, *implied])
     present = whole.parameters()
+    known = leaves.listed(known, cp.Parameter, "known", present)
+    others = [parameter for parameter in present if all(parameter is not k for k in known)]
     parameters = leaves.listed(
-        present if parameters is None else parameters, cp.Parameter, "parameters", present
+        others if parameters is None else parameters, cp.Parameter, "parameters", present
     )
+    for both in (parameter for parameter in parameters if any(parameter is k for k in known)):
+        raise ValueError(f"{both.name()} is in both parameters and known. List it in one of them.")
+    parameters += known
     for what, parts, least, most in (
         ("variables", variables, 1, MAX_VARIABLES),
         ("parameters", parameters, 1, MAX_PARAMETERS),
@@ -104,6 +114,7 @@ def from_cvxpy(
         layout,
         leaves.layout(parameters),
         convex=whole.is_dcp(),
+        n_known=sum(parameter.size for parameter in known),
         maximize=maximize,
         violation_price=violation_price,
         parameter_bounds=leaves.domain(parameters)[:2],
@@ -154,20 +165,21 @@ def _require_feasible(problem: CvxpyProblem) -> None:
     """Refuse a model whose constraints can't be met, whatever the parameters."""
     from scipy.optimize import Bounds, LinearConstraint, milp
 
-    region = polyhedron(problem, with_parameters=False)
+    fixed = problem.linear_equalities.certain(), problem.linear_inequalities.certain()
+    region = Polyhedron(problem.lower, problem.upper, problem.integrality, *fixed)
     start = np.clip(0.0, problem.lower, problem.upper)
     infeasible = False
-    if len(region.matrix):
+    if region.n_rows:
         search = milp(
             np.zeros(problem.n_variables),
             integrality=problem.integrality,
             bounds=Bounds(problem.lower, problem.upper),
-            constraints=LinearConstraint(region.matrix, *region.row_bounds()),
+            constraints=LinearConstraint(region.sparse_matrix, *region.row_bounds()),
             options={"time_limit": FEASIBILITY_SECONDS},
         )
         infeasible = search.status == 2
     certain = sum(np.count_nonzero(~rows) for rows in problem.uncertain_constraints)
-    if not infeasible and problem.convex and certain > len(region.matrix):
+    if not infeasible and problem.convex and not problem.n_known and certain > region.n_rows:
         infeasible = problem.nearest(start).status[0] == "infeasible"
     if infeasible:
         raise ValueError(
