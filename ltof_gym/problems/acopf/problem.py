@@ -80,7 +80,7 @@ class ACOPF(Problem):
     array([[ 89.8, 134.3,  94.2]])
     """
 
-    tolerance = 1e-4
+    tolerance, has_absolute_tolerance = 1e-4, True
     n_starts = 1
 
     def __init__(self, case: Any = None, *, violation_price: float | None = None) -> None:
