@@ -1,8 +1,9 @@
 """One array vocabulary, so that a formula is written once.
 
 Each function takes NumPy arrays, torch tensors, or NumPy object arrays of casadi symbols, and
-returns the same kind. Arithmetic operators, indexing, ``reshape`` and ``sum(-1)`` already work on
-all three. Wrap a NumPy constant in `like` before it meets an argument.
+returns the same kind. Arithmetic, comparisons, ``&``, ``|``, ``~``, indexing, ``reshape`` and
+``sum(-1)`` already work on all three, and a Python number may stand for an array.
+Wrap a NumPy constant in `like` before it meets an argument.
 
 Examples
 --------
@@ -20,6 +21,8 @@ from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from ltof_gym._core.symbols import Symbols, apply_to_symbols
 
 Array: TypeAlias = Any
 
@@ -44,8 +47,32 @@ def like(constant: Any, array: Array) -> Array:
         if min(getattr(constant, "strides", ()), default=0) < 0:
             constant = constant.copy()
         # Copied, because torch cannot share a read-only array.
-        return sys.modules["torch"].tensor(constant, dtype=array.dtype, device=array.device)
+        return sys.modules["torch"].tensor(constant, dtype=_precision(array), device=array.device)
     return np.asarray(constant)
+
+
+def evaluate(formula: Callable[..., Array], *arrays: Array) -> Array:
+    """A user's ``formula(*arrays)``, in which a comparison counts as 0 or 1 on every back end."""
+    first = arrays[0]
+    if not is_tensor(first):
+        return formula(*(a.view(Symbols) if a.dtype.hasobject else a for a in arrays))
+    try:
+        result = formula(*arrays)
+    except RuntimeError:
+        # Torch can't subtract a truth value. Converting them slows every call, so it comes second.
+        from ltof_gym._core.truth_values import TruthAsNumbers
+
+        with TruthAsNumbers(first.dtype):
+            result = formula(*arrays)
+    if is_tensor(result):
+        return result if result.dtype == first.dtype else result.to(first.dtype)
+    return result
+
+
+def _precision(tensor: Array) -> Any:
+    """The type of the numbers that meet `tensor`. A comparison has lost its own."""
+    torch = sys.modules["torch"]
+    return torch.float64 if tensor.dtype == torch.bool else tensor.dtype
 
 
 def _elementwise(numpy_name: str, torch_name: str, casadi_name: str) -> Callable[..., Array]:
@@ -56,9 +83,7 @@ def _elementwise(numpy_name: str, torch_name: str, casadi_name: str) -> Callable
             if is_tensor(array):
                 return getattr(sys.modules["torch"], torch_name)(*(like(a, array) for a in arrays))
             if is_symbolic(array):
-                import casadi
-
-                return np.frompyfunc(getattr(casadi, casadi_name), len(arrays), 1)(*arrays)
+                return apply_to_symbols(casadi_name, *arrays)
         return numeric(*arrays)
 
     apply.__name__ = numpy_name
@@ -82,17 +107,16 @@ _where = _elementwise("where", "where", "if_else")
 
 
 def where(condition: Array, if_true: Array, if_false: Array) -> Array:
-    """Elementwise choice. Build `condition` with `greater` where a solver must read it."""
-    for array in (if_true, if_false):
-        if is_tensor(array) and not is_tensor(condition):
-            condition = like(condition, array).bool()
-    if is_tensor(condition):
-        if_true, if_false = (
-            like(value, other) if isinstance(value, np.ndarray) and is_tensor(other) else value
-            for value, other in ((if_true, if_false), (if_false, if_true))
-        )
-        return sys.modules["torch"].where(condition, if_true, if_false)
-    return _where(condition, if_true, if_false)
+    """Elementwise choice, by a comparison such as ``x >= 0``."""
+    model = next(filter(is_tensor, (if_true, if_false, condition)), None)
+    if model is None:
+        return _where(condition, if_true, if_false)
+    # Torch gives a number the other choice's precision, but two numbers only single precision.
+    choices = (
+        value if type(value) is float and model is not condition else like(value, model)
+        for value in (if_true, if_false)
+    )
+    return sys.modules["torch"].where(like(condition, model).bool(), *choices)
 
 
 def relu(x: Array) -> Array:
@@ -172,8 +196,18 @@ def concatenate(arrays: Sequence[Array], axis: int = -1) -> Array:
 
 
 def stack(arrays: Sequence[Array]) -> Array:
-    """Join arrays of one value a row into columns."""
-    return concatenate([array[..., None] for array in arrays])
+    """Join arrays of one value a row into columns. A number is the same in every row."""
+    model = next((array for array in arrays if getattr(array, "ndim", 0)), np.zeros(()))
+    columns = (a if getattr(a, "ndim", 0) else _filled(a, model) for a in arrays)
+    return concatenate([column[..., None] for column in columns])
+
+
+def _filled(number: Any, model: Array) -> Array:
+    return (
+        like(number, model).expand(model.shape)
+        if is_tensor(model)
+        else np.full(model.shape, number)
+    )
 
 
 def to_symbols(column: Any) -> Array:
@@ -183,7 +217,7 @@ def to_symbols(column: Any) -> Array:
     row = np.empty((1, column.numel()), dtype=object)
     for index, entry in enumerate(casadi.vertsplit(casadi.densify(column)) if row.size else ()):
         row[0, index] = entry
-    return row
+    return row.view(Symbols)
 
 
 def from_symbols(array: Array) -> Any:

@@ -58,8 +58,8 @@ def require_shape(name: str, shape: tuple[int, ...], wanted: tuple[int | None, .
         )
 
 
-def _agree(found: np.ndarray, expected: np.ndarray) -> bool:
-    limit = 1e-8 * np.abs(expected).max(0) + 1e-12
+def _agree(found: np.ndarray, expected: np.ndarray, share: float = 1e-8) -> bool:
+    limit = share * np.abs(expected).max(0) + 1e-12
     return found.shape == expected.shape and bool((np.abs(found - expected) <= limit).all())
 
 
@@ -108,8 +108,11 @@ def _check_torch(
         result = formula(*tensors.values())
         total = (result * torch.tensor(weights)).sum()
         inputs = [tensors[label] for label in differentiated]
-        slopes = torch.autograd.grad(total, inputs, allow_unused=True, materialize_grads=True)
-    if not _agree(result.detach().numpy(), expected):
+        # A formula need not depend on any of them.
+        total = total + sum(0.0 * tensor.sum() for tensor in inputs)
+        slopes = torch.autograd.grad(total, inputs)
+    # Torch multiplies a comparison by a Python number in single precision.
+    if not _agree(result.detach().numpy(), expected, 1e-6):
         raise ValueError(f"{name} gives other values on torch tensors than on NumPy. {USE_OPS}")
     for label, slope in zip(differentiated, slopes, strict=True):
         step = 1e-6 * np.abs(arguments[label]).max(0) * rng.uniform(0.5, 1, slope.shape)

@@ -12,11 +12,12 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._core.compiled import cached
+from ltof_gym._core.graph import Graph
 
 Formula = Callable[[ops.Array], ops.Array]
 BLOCK = 128
 _NAMES = """MUL SQ ADD SUB CONST FMAX FMIN LT IF_ELSE_ZERO NOT DIV FABS INPUT OUTPUT
-    NEG TWICE INV POW CONSTPOW SQRT EXP LOG LOG1P SIN COS TANH FLOOR"""
+    NEG TWICE INV POW CONSTPOW SQRT EXP LOG LOG1P SIN COS TANH FLOOR LE EQ NE AND OR"""
 KNOWN = {getattr(casadi, f"OP_{name}") for name in _NAMES.split()}
 
 
@@ -29,9 +30,7 @@ def traced(formula: Formula, probe: np.ndarray) -> Formula:
     with np.errstate(all="ignore"):
         expected = formula(probe)
         try:
-            symbols = casadi.SX.sym("row", probe.shape[1])
-            result = casadi.densify(ops.from_symbols(formula(ops.to_symbols(symbols))))
-            function = casadi.Function("formula", [symbols], [result], {"cse": True})
+            function = Graph.of(formula, probe.shape[1]).function
         except Exception:  # Users' formulas fail on symbols in every way; check_system says how.
             return formula
     code = np.zeros((function.n_instructions(), 4), dtype=np.int64)
@@ -112,6 +111,14 @@ def _replay(
 def _rare(op: int, a: float, b: float) -> float:
     if op == casadi.OP_NEG:
         return -a
+    if op == casadi.OP_LE:
+        return a <= b
+    if op == casadi.OP_EQ or op == casadi.OP_NE:
+        return (a == b) == (op == casadi.OP_EQ)
+    if op == casadi.OP_AND:
+        return a != 0 and b != 0
+    if op == casadi.OP_OR:
+        return a != 0 or b != 0
     if op == casadi.OP_TWICE:
         return 2 * a
     if op == casadi.OP_INV:

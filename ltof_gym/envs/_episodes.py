@@ -14,6 +14,7 @@ from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.sampling import memories
 from ltof_gym.systems.series import as_series
+from ltof_gym.systems.transition import Transition
 
 EPISODE_STEPS = 288
 SYNTHETIC_STEPS = 50_000
@@ -41,7 +42,8 @@ class Episodes:
         self.starts = rng.integers(self.last_start + 1, size=OPENINGS)
         states = system.sample_states(self.series[self.starts], rng)
         self.openings = np.hstack([states, memories(system, OPENINGS, rng)])
-        self.transition, self.prices = system._whole_step, system.violation_prices(self.series)
+        self.transition = system.derived(Transition)
+        self.prices = self.transition.prices(self.series)
         # Where each observed value comes from: the series from now on or, if negative, the row.
         own = -1 - np.arange(self.openings.shape[1])
         ahead = np.arange(horizon * system.n_signals).reshape(horizon, system.n_signals)

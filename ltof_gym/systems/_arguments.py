@@ -5,7 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._core.arrays import as_array, as_floats, as_psd_matrix, in_column_order, refuse_pairs
+from ltof_gym._core.arrays import (
+    as_array,
+    as_bounds,
+    as_floats,
+    as_psd_matrix,
+    in_column_order,
+    refuse_pairs,
+)
 from ltof_gym._core.settings import as_count
 
 #: The most states, inputs of one kind, or disturbances; and the most levels of an integer input.
@@ -70,6 +77,19 @@ def as_sides(bounds: Any, name: str, names: Sequence[str]) -> tuple[list[Any], l
         raise ValueError(f"{name} must be a pair (lower, upper), but is {bounds!r}.")
     refuse_pairs(bounds, name, len(names))
     return as_entries(bounds[0], name, names, -np.inf), as_entries(bounds[1], name, names, np.inf)
+
+
+def as_box(bounds: Any, name: str, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """``(lower, upper)`` as two arrays of numbers."""
+    return as_bounds(as_sides(bounds, name, names), name, len(names))
+
+
+def as_measured(measured: Any, states: tuple[str, ...]) -> tuple[str, ...]:
+    """The names of the states that have a sensor."""
+    names = states if measured is None else as_names(measured, None, "measured", "")
+    if not names or len(set(names) & set(states)) < len(names):
+        raise ValueError(f"measured must name some of {list(states)}, each once, not {measured!r}.")
+    return names
 
 
 def as_columns(matrix: Any, name: str, n_rows: int) -> np.ndarray:

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from ltof_gym import ops
-from ltof_gym._core.specification import Specification
+from ltof_gym._core.specification import Frozen
 from ltof_gym.ops import Array
 
 
-class HasConstants(Specification):
+class HasConstants(Frozen):
     """A specification whose array attributes meet NumPy arrays, tensors and symbols alike."""
 
     @cached_property

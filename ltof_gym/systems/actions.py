@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._core.arrays import as_bounds
 from ltof_gym.ops import Array
-from ltof_gym.systems._arguments import as_amounts, as_sides
+from ltof_gym.systems._arguments import as_amounts
 from ltof_gym.systems._constants import HasConstants
 from ltof_gym.systems.polytope import InputPolytope
 
@@ -28,8 +27,9 @@ class ActionSet(HasConstants):
     levels : list of ndarray
         The sorted admissible values of each integer input.
     lower, upper, ramp_limits, switching_cost : ndarray of shape (n_actions,)
-    min_on, min_off : ndarray of shape (n_integers,)
+    min_on, min_off, start_cost, stop_cost : ndarray of shape (n_integers,)
     has_ramps, has_dwell, has_switching_cost : bool
+        The last covers start and stop costs too.
     """
 
     def __init__(
@@ -37,18 +37,18 @@ class ActionSet(HasConstants):
         input_names: Sequence[str],
         integer_names: Sequence[str],
         levels: list[np.ndarray],
-        input_bounds: Any,
+        input_bounds: tuple[np.ndarray, np.ndarray],
         input_constraints: Any,
         ramp_limits: Any,
         switching_cost: Any,
+        start_cost: Any,
+        stop_cost: Any,
         min_on: Any,
         min_off: Any,
     ) -> None:
         self.names = (*input_names, *integer_names)
         self.n_inputs, self.levels = len(input_names), levels
-        sides = as_sides(input_bounds, "input_bounds", input_names)
-        box = as_bounds(sides, "input_bounds", self.n_inputs)
-        self.inputs = InputPolytope(*box, input_constraints)
+        self.inputs = InputPolytope(*input_bounds, input_constraints)
         self.lowest = np.array([values[0] for values in levels])
         self.highest = np.array([values[-1] for values in levels])
         self.lower = np.concatenate([self.inputs.lower, self.lowest])
@@ -63,12 +63,16 @@ class ActionSet(HasConstants):
 
         self.ramp_limits = as_amounts(ramp_limits, "ramp_limits", self.names, np.inf)
         self.switching_cost = as_amounts(switching_cost, "switching_cost", self.names, 0.0)
+        self.start_cost = as_amounts(start_cost, "start_cost", integer_names, 0.0)
+        self.stop_cost = as_amounts(stop_cost, "stop_cost", integer_names, 0.0)
         self.min_on = np.maximum(as_amounts(min_on, "min_on", integer_names, 1.0), 1.0)
         self.min_off = np.maximum(as_amounts(min_off, "min_off", integer_names, 1.0), 1.0)
         self._check_integer_limits(integer_names)
         self.has_ramps = bool(np.isfinite(self.ramp_limits).any())
         self.has_dwell = bool((np.maximum(self.min_on, self.min_off) > 1).any())
-        self.has_switching_cost = bool(self.switching_cost.any())
+        self.has_switching_cost = any(
+            map(np.any, (self.switching_cost, self.start_cost, self.stop_cost))
+        )
         remembers = self.has_ramps or self.has_dwell or self.has_switching_cost
         self.memory_names = (
             *(f"previous {name}" for name in self.names if remembers),
@@ -92,6 +96,19 @@ class ActionSet(HasConstants):
         after_on = ops.where(was_on, running, self.constant("min_on", action) - 1.0)
         after_off = ops.where(was_on, self.constant("min_off", action) - 1.0, running)
         return ops.concatenate([action, ops.where(on, after_on, after_off)])
+
+    def change_cost(self, action: Array, memory: Array) -> Array:
+        """The switching, start and stop costs of `action` after the one in `memory`."""
+        previous, terms = memory[..., : len(self.names)], []
+        if self.switching_cost.any():
+            terms.append(
+                ops.dot(ops.abs(action - previous), self.constant("switching_cost", action))
+            )
+        if self.start_cost.any() or self.stop_cost.any():
+            rise = self._share_on(action) - self._share_on(previous)
+            terms.append(ops.dot(ops.relu(rise), self.constant("start_cost", action)))
+            terms.append(ops.dot(ops.relu(-rise), self.constant("stop_cost", action)))
+        return sum(terms)
 
     def is_on(self, action: Array) -> Array:
         """Whether each integer input of an action, or of a memory's previous action, is on."""
@@ -158,6 +175,15 @@ class ActionSet(HasConstants):
         if not self.levels:
             return limited
         return ops.concatenate([limited[..., :n], self.round(limited[..., n:])])
+
+    def _share_on(self, action: Array) -> Array:
+        """0 for an integer input that is off, 1 for one that is on, and linear in between."""
+        above = action[..., self.n_inputs :] - self.constant("lowest", action)
+        return ops.minimum(above / self.constant("_first_gap", action), 1.0)
+
+    @property
+    def _first_gap(self) -> np.ndarray:
+        return np.where(self.lowest_on > self.lowest, self.lowest_on - self.lowest, 1.0)
 
     def _anchor(self, memory: Array) -> Array:
         """The previous inputs, moved as far toward the centre as the ramp limits allow."""

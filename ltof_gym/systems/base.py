@@ -2,35 +2,36 @@
 
 from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym._core.arrays import as_array, as_bounds
-from ltof_gym._core.specification import is_same
 from ltof_gym.ops import Array
 from ltof_gym.systems import _arguments as read
-from ltof_gym.systems import sampling
-from ltof_gym.systems._constants import HasConstants
+from ltof_gym.systems import _parts as build
+from ltof_gym.systems import penalties, sampling
 from ltof_gym.systems.actions import ActionSet
-from ltof_gym.systems.observation import ObservationLayout
+from ltof_gym.systems.constraints import Constraints
+from ltof_gym.systems.formula import Affine, Formula, Sizes
+from ltof_gym.systems.plant import Plant
 from ltof_gym.systems.scales import Scales, violation_prices
-from ltof_gym.systems.signals import Scheduled, as_signal_ranges
+from ltof_gym.systems.signals import as_signal_ranges
 
-if TYPE_CHECKING:
-    from ltof_gym.systems.transition import Transition
+FORMULAS = ("dynamics", "derivative", "cost", "constraints", "power")
 
 
-class ControlSystem(HasConstants):
+class ControlSystem(Plant):
     """A plant with continuous inputs `u`, integer inputs `delta` and previewed signals.
 
-    Subclass it, call this constructor, and write `dynamics` over `ltof_gym.ops`. The stage cost is
-    ``|x - r|²_Q + |u|²_R + |delta|²_rho + prices . power + switching_cost . |change of action|``.
+    Subclass it, call this constructor, and write `dynamics` or `derivative` over `ltof_gym.ops`;
+    add `cost` and `constraints` as needed. The cost of a step is ``cost(x, u, delta, d) +
+    |x - r|²_Q + |u|²_R + |delta|²_rho + prices . power``, plus that of any change of action.
 
     An argument with one entry for each state or input may be one value for all, a sequence, or a
     dict by name. None means absent. A string in `reference` or `state_bounds`, and each key of
-    `prices`, names a signal: a column of your data that is previewed like a disturbance.
+    `prices`, names a signal: a column of your data that is previewed like a disturbance. A plant
+    can't be changed once its constructor has returned.
 
     Parameters
     ----------
@@ -53,25 +54,35 @@ class ControlSystem(HasConstants):
         A fixed price for a unit of each input.
     switching_cost, ramp_limits : optional
         The price of a unit of change in each input, and its largest change in one step.
+    start_cost, stop_cost : optional
+        What each integer input pays when it leaves, or reaches, its lowest level.
     min_on, min_off : optional
         Steps for which each integer input stays on or off. Its lowest level is off.
-    violation_price : optional
-        The price of each state being one unit out of bounds for one step, in rewards and scores.
-        The default follows from the size of the other costs.
+    violation_price, constraint_price : optional
+        The price of each state being one unit out of bounds for one step, and of each row of
+        `constraints` being one unit above zero. The defaults follow from the other costs.
     signal_ranges : dict, optional
         The usual ``(low, high)`` of each signal, from which synthetic series are drawn.
+    measured : sequence of str, optional
+        The states that have a sensor (default: all).
     sample_time : float, optional
-        Seconds in one step. Timestamps of logged data are checked against it.
+        Seconds in one step. `derivative` needs it, and timestamps are checked against it.
+    substeps : int, optional
+        Runge-Kutta steps in one step of `derivative`. The default is the fewest that are accurate.
 
-    Notes
-    -----
-    An `action` is ``[u, delta]``. `signals` holds one step's values of `signal_names`: the
-    disturbances, then the others. `memory` is described in `ActionSet`. Methods take NumPy
-    arrays, torch tensors or solver symbols, with any leading axes.
+    Examples
+    --------
+    >>> from ltof_gym import ops
+    >>> class Boiler(ControlSystem):
+    ...     def dynamics(self, x, u, delta, d):
+    ...         return x + u - d
+    ...
+    ...     def constraints(self, x, u, delta, d):  # off, or at 30 to 100%
+    ...         return ops.concatenate([0.3 * delta - u, u - delta])
+    >>> boiler = Boiler(n_states=1, n_inputs=1, n_disturbances=1, integer_values=[[0, 1]], Q=1)
+    >>> boiler.constraint_values(np.array([5.0]), np.array([0.2, 1.0]), np.array([0.1]))
+    array([ 0.1, -0.8])
     """
-
-    _fixed: ClassVar[tuple[str, ...]] = ("Q", "P", "reference")
-    _last = "price_selector"
 
     def __init__(
         self,
@@ -95,87 +106,90 @@ class ControlSystem(HasConstants):
         prices: Mapping[str, Any] | None = None,
         linear_cost: Any = None,
         switching_cost: Any = None,
+        start_cost: Any = None,
+        stop_cost: Any = None,
         ramp_limits: Any = None,
         min_on: Any = None,
         min_off: Any = None,
         violation_price: Any = None,
+        constraint_price: Any = None,
         signal_ranges: Mapping[str, Any] | None = None,
+        measured: Any = None,
         sample_time: float | None = None,
+        substeps: int | None = None,
     ) -> None:
-        passed = list(locals().values())
-        own = {name: v for name, v in vars(self).items() if all(v is not other for other in passed)}
-        levels = self.integer_values = read.as_levels(integer_values)
-        states = self.state_names = read.as_names(state_names, n_states, "state_names", "x")
-        self.input_names = read.as_names(input_names, n_inputs, "input_names", "u")
-        self.integer_names = read.as_names(integer_names, len(levels), "integer_names", "delta")
-        self.disturbance_names = read.as_names(
-            disturbance_names, n_disturbances, "disturbance_names", "d"
-        )
-        self.has_named_disturbances = disturbance_names is not None
-        actions = self.action_names = self.input_names + self.integer_names
-        if not states or not actions:
+        levels = read.as_levels(integer_values)
+        states = read.as_names(state_names, n_states, "state_names", "x")
+        inputs = read.as_names(input_names, n_inputs, "input_names", "u")
+        integers = read.as_names(integer_names, len(levels), "integer_names", "delta")
+        disturbances = read.as_names(disturbance_names, n_disturbances, "disturbance_names", "d")
+        if not states or not (inputs or integers):
             raise ValueError("A plant needs at least one state and one input.")
-        self.actions = ActionSet(
-            *(self.input_names, self.integer_names, levels, input_bounds, input_constraints),
-            *(ramp_limits, switching_cost, min_on, min_off),
+        box = read.as_box(input_bounds, "input_bounds", inputs)
+        actions = ActionSet(
+            *(inputs, integers, levels, box, input_constraints),
+            *(ramp_limits, switching_cost, start_cost, stop_cost, min_on, min_off),
         )
-
-        targets = read.as_entries(reference, "reference", states, 0.0)
-        lows, highs = read.as_sides(state_bounds, "state_bounds", states)
-        if not isinstance(prices, Mapping | None):
-            raise ValueError(
-                "prices maps the name of each price signal to what the inputs consume, such as "
-                f"{{'tariff': [1.0, 0.5]}}, but is {prices!r}. Fixed prices go in linear_cost."
-            )
-        self.price_names = read.as_names(prices, None, "prices", "")
-        named = [entry for entry in (*targets, *lows, *highs) if isinstance(entry, str)]
-        signals = tuple(dict.fromkeys([*self.disturbance_names, *named, *self.price_names]))
-        everything = (*states, *actions, *self.disturbance_names, *signals[self.n_disturbances :])
-        for name in (name for name in everything if everything.count(name) > 1):
-            raise ValueError(f"The name {name!r} is used twice among states, inputs and signals.")
-        self.signal_names = signals
-        self.reference = Scheduled(targets, "reference", signals, np.nan)
-        self.lower = Scheduled(lows, "state_bounds", signals, -np.inf)
-        self.upper = Scheduled(highs, "state_bounds", signals, np.inf)
-        as_array(self.reference.offset, "reference", (None,))
-        as_bounds((self.lower.fixed, self.upper.fixed), "state_bounds", len(states))
-
-        self.Q = read.as_weight(Q, "Q", states)
-        self.P = self.Q if P is None else read.as_weight(P, "P", states)
-        self.R = read.as_weight(R, "R", self.input_names)
-        self.rho = read.as_weight(rho, "rho", self.integer_names)
-        corner = np.zeros((self.n_inputs, self.n_integers))
-        self.action_weight = np.block([[self.R, corner], [corner.T, self.rho]])
-        self.linear_cost = read.as_numbers(linear_cost, "linear_cost", actions)
-        uses = [
-            read.as_numbers(use, f"prices[{k!r}]", actions) for k, use in (prices or {}).items()
-        ]
-        self.consumption = np.reshape(uses, (len(uses), len(actions)))
-        self.price_selector = np.eye(len(signals))[[signals.index(k) for k in self.price_names]]
-        self.violation_price = read.as_amounts(violation_price, "violation_price", states, np.inf)
-        self.signal_ranges = as_signal_ranges(signal_ranges, signals)
-        self.sample_time = read.as_seconds(sample_time)
-        for name in (name for name, value in own.items() if not is_same(vars(self)[name], value)):
-            raise ValueError(
-                f"{type(self).__name__} set self.{name}, which ControlSystem.__init__ replaces "
-                "with its own. Give the attribute another name."
-            )
-
-    n_states = property(lambda self: len(self.state_names))
-    n_inputs = property(lambda self: len(self.input_names))
-    n_integers = property(lambda self: len(self.integer_names))
-    n_actions = property(lambda self: len(self.action_names))
-    n_disturbances = property(lambda self: len(self.disturbance_names))
-    n_signals = property(lambda self: len(self.signal_names))
-    n_memory = property(lambda self: len(self.actions.memory_names))
-
-    def __repr__(self) -> str:
-        groups = {"states": self.state_names, "actions": self.action_names}
-        groups["signals"] = self.signal_names
-        return f"{type(self).__name__}({', '.join(f'{k}={list(v)}' for k, v in groups.items())})"
+        signals, target, lower, upper = build.signals(
+            states, actions.names, disturbances, reference, state_bounds, prices
+        )
+        sizes = Sizes(*map(len, (states, inputs, integers, disturbances, signals)))
+        ranges, seconds = as_signal_ranges(signal_ranges, signals), read.as_seconds(sample_time)
+        cost = build.cost(
+            *(states, actions, signals, target),
+            **{"Q": Q, "P": P, "R": R, "rho": rho, "linear_cost": linear_cost},
+            prices=prices or {},
+            power=self._written("power", sizes, len(prices)) if prices else None,
+            formula=self._written("cost", sizes),
+        )
+        limits = Constraints(
+            lower, upper, self._written("constraints", sizes, None), constraint_price
+        )
+        rate, integrator = self._written("derivative", sizes, sizes.states), None
+        # Beside a plant's own dynamics, its derivative is only a helper of that.
+        if rate and not self._written("dynamics", sizes):
+            integrator = build.integrator(rate, seconds, substeps, target, limits, actions, ranges)
+        self._declare(
+            dynamics_model=self._dynamics_model(sizes),
+            integrator=integrator,
+            cost_model=cost,
+            constraint_model=limits,
+            actions=actions,
+            sizes=sizes,
+            action_names=actions.names,
+            price_names=tuple(prices or ()),
+            signal_names=signals,
+            has_named_disturbances=disturbance_names is not None,
+            lower=lower,
+            upper=upper,
+            action_weight=cost.action_weight,
+            consumption=cost.consumption,
+            price_selector=cost.price_selector,
+            _input_bounds=box,
+        )
+        self._declare_read(
+            state_names=(state_names, states),
+            input_names=(input_names, inputs),
+            integer_names=(integer_names, integers),
+            disturbance_names=(disturbance_names, disturbances),
+            integer_values=(integer_values, actions.levels),
+            measured=(measured, read.as_measured(measured, states)),
+            reference=(reference, target),
+            Q=(Q, cost.Q),
+            P=(P, cost.P),
+            R=(R, cost.action_weight[: sizes.inputs, : sizes.inputs]),
+            rho=(rho, cost.action_weight[sizes.inputs :, sizes.inputs :]),
+            linear_cost=(linear_cost, cost.linear),
+            violation_price=(
+                violation_price,
+                read.as_amounts(violation_price, "violation_price", states, np.inf),
+            ),
+            signal_ranges=(signal_ranges, ranges),
+            sample_time=(sample_time, seconds),
+        )
 
     def dynamics(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
-        """The next state, for arguments of one row a case. Subclasses write this.
+        """The next state, for arguments of one row a case. Write this or `derivative`.
 
         Parameters
         ----------
@@ -189,57 +203,45 @@ class ControlSystem(HasConstants):
         -------
         array of shape (rows, n_states)
         """
-        raise NotImplementedError(f"{type(self).__name__} must define dynamics(x, u, delta, d).")
+        if self.integrator is None:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define dynamics(x, u, delta, d) or derivative."
+            )
+        return self.integrator(x, u, delta, d)
+
+    def derivative(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
+        """The change of each state in a second, of shape (rows, n_states). Optional."""
+        raise NotImplementedError(f"{type(self).__name__} is not written in continuous time.")
+
+    def cost(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
+        """A cost of shape (rows,) that is added to the constructor's terms. Optional."""
+        return 0.0 * x[:, 0]
+
+    def constraints(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
+        """Values of shape (rows, m) that must each be at most zero. Optional."""
+        return x[:, :0]
 
     def power(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
         """What one step consumes, with a column for each price. Override it if not linear."""
-        return ops.matvec(self.constant("consumption", x), ops.concatenate([u, delta]))
+        return self.cost_model.consumed(ops.concatenate([u, delta]))
 
-    def step(self, x: Array, action: Array, signals: Array) -> Array:
-        """The next state."""
-        return self._on_rows(self.dynamics, x, action, signals)
+    @cached_property
+    def scales(self) -> Scales:  # type: ignore[override]
+        """The usual size of a change in each state and input: ``.state`` and ``.action``."""
+        return Scales(self)
 
-    def stage_cost(self, x: Array, action: Array, signals: Array, memory: Array = None) -> Array:
-        """The cost of one step, without violations. `memory` is that from before the action."""
-        cost = ops.quadratic(self.constant("Q", x), x - self.reference(signals))
-        cost = cost + ops.quadratic(self.constant("action_weight", x), action)
-        if self.linear_cost.any():
-            cost = cost + ops.dot(action, self.constant("linear_cost", x))
-        if self.price_names:
-            prices = ops.matvec(self.constant("price_selector", x), signals)
-            cost = cost + ops.dot(prices, self._on_rows(self.power, x, action, signals))
-        if self.actions.has_switching_cost and memory is not None:
-            change = ops.abs(action - memory[..., : self.n_actions])
-            cost = cost + ops.dot(change, self.actions.constant("switching_cost", x))
-        return cost
-
-    def terminal_cost(self, x: Array, signals: Array) -> Array:
-        """The cost of the state at the end of a horizon."""
-        return ops.quadratic(self.constant("P", x), x - self.reference(signals))
-
-    def violation(self, x: Array, signals: Array) -> Array:
-        """How far each state is outside its bounds, in its own units."""
-        return ops.relu(self.lower(signals) - x) + ops.relu(x - self.upper(signals))
+    @cached_property
+    def constraint_scales(self) -> np.ndarray:
+        """The usual size of a change in each row of `constraints`."""
+        return penalties.constraint_scales(self)
 
     def violation_prices(self, signals: np.ndarray) -> np.ndarray:
         """The price of a unit of each state's violation, given a sample of the signals."""
         return violation_prices(self, signals)
 
-    def layout(self, horizon: int) -> ObservationLayout:
-        """The layout of an observation that previews `horizon` steps."""
-        names = (self.state_names, self.signal_names)
-        return ObservationLayout(horizon, *names, self.n_disturbances, self.actions.memory_names)
-
-    @cached_property
-    def scales(self) -> Scales:
-        """The usual size of a change in each state and input: ``.state`` and ``.action``."""
-        return Scales(self)
-
-    @cached_property
-    def _whole_step(self) -> "Transition":
-        from ltof_gym.systems.transition import Transition
-
-        return Transition(self)
+    def constraint_prices(self, signals: np.ndarray) -> np.ndarray:
+        """The price of a unit of each constraint's violation, given a sample of the signals."""
+        return penalties.constraint_prices(self, self.constraint_scales, signals)
 
     def sample_signals(self, n_steps: int, rng: np.random.Generator) -> np.ndarray:
         """A synthetic series of shape (n_steps, n_signals). Override it to use your own law."""
@@ -249,12 +251,16 @@ class ControlSystem(HasConstants):
         """An initial state for each row of `signals`: in bounds, and mostly near steady state."""
         return sampling.initial_states(self, signals, rng)
 
-    def _on_rows(self, formula: Any, x: Array, action: Array, signals: Array) -> Array:
-        """Call one of the user's formulas, which see exactly one leading axis."""
-        if x.ndim != 2:
-            n_rows = int(np.prod(x.shape[:-1]))
-            flat = (array.reshape(n_rows, array.shape[-1]) for array in (x, action, signals))
-            result = self._on_rows(formula, *flat)
-            return result.reshape(*x.shape[:-1], result.shape[-1])
-        n = self.n_inputs
-        return formula(x, action[:, :n], action[:, n:], signals[:, : self.n_disturbances])
+    def _written(self, name: str, sizes: Sizes, *shape: int | None) -> Formula | None:
+        """The formula `name`, if a subclass has one."""
+        method = getattr(self, name)
+        inherited = getattr(method, "__func__", None) is getattr(ControlSystem, name)
+        return None if inherited or not callable(method) else Formula(name, method, sizes, shape)
+
+    def _dynamics_model(self, sizes: Sizes) -> Formula | Affine:
+        return Formula("dynamics", self.dynamics, sizes, (sizes.states,))
+
+    def _finish(self) -> None:
+        for name in (name for name in FORMULAS if callable(vars(self).get(name))):
+            raise ValueError(f"{type(self).__name__} set self.{name}. Define it as a method.")
+        super()._finish()

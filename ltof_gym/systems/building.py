@@ -1,6 +1,7 @@
 """The two-store building of Boldocký, Dadras Javan, Gulan, Mönnigmann and Drgoňa."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,32 @@ SPELL_STEPS = 600
 class Building(LinearSystem):
     """A linear plant with its own synthetic loads."""
 
-    persistence: np.ndarray
+    def __init__(self, persistence: float | Sequence[float]) -> None:
+        poles = as_array(np.ravel(persistence), "persistence", (None,))
+        if not len(poles) or (np.abs(poles) >= 1).any():
+            raise ValueError(f"persistence needs values between -1 and 1, not {persistence!r}.")
+        super().__init__(
+            A=[[0.9983, 0.001], [0.0, 0.9956]],
+            B_u=0.075 * np.eye(2),
+            B_delta=[[0.0], [0.0825]],
+            E=-0.0833 * np.eye(2),
+            Q=1.0,
+            R=0.5,
+            rho=0.1,
+            reference=[4.2, 1.8],
+            state_bounds=(0.0, [8.4, 3.6]),
+            input_bounds=(0.0, None),
+            input_constraints=([[1.0, 1.0]], [8.0]),
+            integer_values=[[0, 1, 2, 3]],
+            signal_ranges={"d1": (0.0, 7.0), "d2": (0.0, 16.0)},
+            sample_time=300.0,
+        )
+        self.persistence = poles
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The argument that builds this plant again."""
+        return {"persistence": self.persistence}
 
     def sample_signals(self, n_steps: int, rng: np.random.Generator) -> np.ndarray:
         """`d1` is 7 Beta(0.6, 1.4). `d2` has peaks of 1 to 16 that last 2 to 5 steps."""
@@ -54,24 +80,4 @@ def building(persistence: float | Sequence[float] = (0.0, 0.9, 0.99, 0.999)) -> 
     >>> building().layout(horizon=30).size
     62
     """
-    poles = as_array(np.ravel(persistence), "persistence", (None,))
-    if not len(poles) or (np.abs(poles) >= 1).any():
-        raise ValueError(f"persistence needs values between -1 and 1, not {persistence!r}.")
-    system = Building(
-        A=[[0.9983, 0.001], [0.0, 0.9956]],
-        B_u=0.075 * np.eye(2),
-        B_delta=[[0.0], [0.0825]],
-        E=-0.0833 * np.eye(2),
-        Q=1.0,
-        R=0.5,
-        rho=0.1,
-        reference=[4.2, 1.8],
-        state_bounds=(0.0, [8.4, 3.6]),
-        input_bounds=(0.0, None),
-        input_constraints=([[1.0, 1.0]], [8.0]),
-        integer_values=[[0, 1, 2, 3]],
-        signal_ranges={"d1": (0.0, 7.0), "d2": (0.0, 16.0)},
-        sample_time=300.0,
-    )
-    system.persistence = poles
-    return system
+    return Building(persistence)

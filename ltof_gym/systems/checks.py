@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._core.formula_checks import check_formula, explained, require_shape
+from ltof_gym._core.formula_checks import USE_OPS, check_formula, explained
 from ltof_gym.systems.base import ControlSystem
-from ltof_gym.systems.linear import is_linear
+from ltof_gym.systems.formula import Formula
 from ltof_gym.systems.linearization import linearize
 from ltof_gym.systems.sampling import probe_rows
 
@@ -35,10 +35,11 @@ def require_same_order(system: ControlSystem, other: ControlSystem, subject: str
 def check_system(system: ControlSystem) -> None:
     """Check that a plant can be simulated, trained through and handed to a solver.
 
-    `dynamics` and `power` must return finite rows of the right width, leave their arguments
-    alone, treat each row by itself, and agree on NumPy arrays, torch tensors and solver symbols,
-    with gradients that match finite differences. Some input must move the states, every unstable
-    mode must be within the inputs' reach, and something must have a cost.
+    Each formula must return finite rows of the right width, leave its arguments alone, treat each
+    row by itself, and agree on NumPy arrays, torch tensors and solver symbols, with gradients that
+    match finite differences. The integration of `derivative` must be accurate, and some action
+    must be able to meet `constraints`. Some input must move the states, every unstable mode must
+    be within the inputs' reach, and something must have a cost.
 
     Parameters
     ----------
@@ -49,23 +50,78 @@ def check_system(system: ControlSystem) -> None:
     ValueError
         With the first fault, and how to mend it.
     """
-    require_system(system)
-    with explained("dynamics", "NumPy arrays", "Each argument has one row a case."):
-        blank = (np.ones((3, n)) for n in (system.n_states, system.n_actions, system.n_signals))
-        shape = np.shape(system.step(*blank))
-    require_shape("dynamics", shape, (3, system.n_states))
+    require_formulas(system, symbols=True)
     x, _, action, signals = probe_rows(system)
-    u, delta = np.hsplit(system.actions.limit(action), [system.n_inputs])
     signals = _example_signals(system, signals)
-    arguments = {"x": x, "u": u, "delta": delta, "d": signals[:, : system.n_disturbances]}
-    for name, width in (("dynamics", system.n_states), ("power", len(system.price_names))):
-        if width and not is_linear(system):
-            check_formula(
-                *(name, getattr(system, name), arguments, (width,)),
-                differentiated=["x", "u", "delta"],
-                domain_advice="If it never gets there, say so in the bounds and signal_ranges.",
-            )
+    system.require_accurate(np.hstack([x, system.actions.limit(action), signals]))
     _check_structure(system, signals.mean(0))
+
+
+def require_formulas(system: ControlSystem, symbols: bool = False) -> None:
+    """Raise an error for the first formula that can't be trained through, or made `symbols`."""
+    require_system(system)
+    system.derived(_check_formulas)
+    if symbols:
+        system.derived(_check_graphs)
+    system.derived(_check_constraints)
+
+
+def _formulas(system: ControlSystem) -> list[Formula]:
+    """What the plant's author wrote, with `derivative` before the step that integrates it."""
+    costs = system.cost_model
+    found = [system.integrator and system.integrator.derivative, system.dynamics_model]
+    found += [costs.formula, costs.power, system.constraint_model.formula]
+    return [formula for formula in found if isinstance(formula, Formula)]
+
+
+def _check_formulas(system: ControlSystem, symbols: bool = False) -> None:
+    sizes = system.sizes
+    widths = (sizes.states, sizes.inputs, sizes.integers, sizes.disturbances)
+    # Shapes come first, because the rows for the other checks are drawn through the dynamics.
+    for formula in _formulas(system):
+        with explained(formula.name, "NumPy arrays", f"Arguments have one row a case. {USE_OPS}"):
+            formula.on_rows(*(np.ones((3, width)) for width in widths))
+    for formula in _formulas(system):
+        x, _, action, signals = probe_rows(system)
+        u, delta = np.hsplit(system.actions.limit(action), [sizes.inputs])
+        d = _example_signals(system, signals)[:, : sizes.disturbances]
+        check_formula(
+            *(formula.name, formula.on_rows, {"x": x, "u": u, "delta": delta, "d": d}),
+            formula.shape,
+            differentiated=["x", "u", "delta"],
+            domain_advice="If it never gets there, say so in the bounds and signal_ranges.",
+            symbols=symbols,
+        )
+
+
+def _check_graphs(system: ControlSystem) -> None:
+    _check_formulas(system, symbols=True)
+
+
+def _check_constraints(system: ControlSystem) -> None:
+    """Refuse constraints that are proven to fail for every action, state and signal."""
+    if not system.n_constraints:
+        return
+    system.constraint_model.given_prices  # noqa: B018
+    actions, unknown = system.actions, np.full(system.n_signals, np.inf)
+    lower = np.concatenate([system.lower.fixed, actions.lower, -unknown])
+    upper = np.concatenate([system.upper.fixed, actions.upper, unknown])
+    graph, scales = system.graph("constraint_values"), system.constraint_scales
+    least = graph.ranges(lower, upper)[graph.outputs, 0]
+    advice = "Each row must be at most zero: check its sign and its limit, or widen the bounds."
+    for row in np.flatnonzero(least > 1e-9 * scales).tolist():
+        raise ValueError(
+            f"No action can meet row {row} of constraints: within the bounds it is at least "
+            f"{least[row]:.4g}. {advice}"
+        )
+    if (linear := system.linear_constraints) is not None:
+        from scipy.optimize import linprog
+
+        unit = np.concatenate([system.scales.state, system.scales.action, np.ones(len(unknown))])
+        box = np.column_stack([lower, upper]) / unit[:, None]
+        rows, limits = linear.matrix * unit / scales[:, None], -linear.offset / scales
+        if linprog(np.zeros(len(unit)), rows, limits, bounds=box).status == 2:
+            raise ValueError(f"No action can meet all rows of constraints at once. {advice}")
 
 
 def _example_signals(system: ControlSystem, stand_ins: np.ndarray) -> np.ndarray:
@@ -79,10 +135,10 @@ def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
     scales = system.scales
     A, B = linearize(system, scales.state_center, scales.action_center, signals)
     A, B = A * scales.state / scales.state[:, None], B * scales.action / scales.state[:, None]
-    if not B.any():
+    if not (B.any() or system.graph("step").depends_on(system.sizes.action_columns).any()):
         raise ValueError("No input moves any state, so the plant can't be controlled.")
     poles = np.linalg.eigvals(A)
-    for pole in poles[np.abs(poles) > 1 + 1e-9] if is_linear(system) else ():
+    for pole in poles[np.abs(poles) > 1 + 1e-9] if system.linear_dynamics else ():
         left, sizes, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), B]))
         if sizes[-1] < 1e-10 * sizes[0]:
             state = system.state_names[np.abs(left[:, -1]).argmax()]
@@ -91,5 +147,8 @@ def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
                 f"{abs(pole):.4g} each step, and no input reaches it."
             )
     costs = (system.Q, system.P, system.action_weight, system.linear_cost)
-    if not (system.price_names or system.actions.has_switching_cost or any(map(np.any, costs))):
-        raise ValueError("Nothing has a cost. Give Q, R, rho, prices or linear_cost.")
+    priced = system.price_names or system.has_own_cost or system.actions.has_switching_cost
+    if not (priced or any(map(np.any, costs))):
+        raise ValueError(
+            "Nothing has a cost. Write cost, or give Q, R, rho, prices or linear_cost."
+        )

@@ -4,15 +4,19 @@ from typing import Any, Self
 
 import numpy as np
 
-from ltof_gym import ops
 from ltof_gym._core.arrays import as_array, as_floats
+from ltof_gym._core.settings import as_count
 from ltof_gym.ops import Array
-from ltof_gym.systems._arguments import as_columns, as_levels, as_seconds
+from ltof_gym.systems._arguments import MAX_COUNT, as_columns, as_levels, as_seconds
 from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.formula import Affine, Formula, Sizes
+from ltof_gym.systems.integrator import held_response
 
 
 class LinearSystem(ControlSystem):
     """The plant ``x' = A x + B_u u + B_delta delta + E d + offset``.
+
+    A subclass may add `cost` and `constraints`, as for any `ControlSystem`.
 
     Parameters
     ----------
@@ -38,7 +42,14 @@ class LinearSystem(ControlSystem):
     array([5.6])
     """
 
-    _fixed = (*ControlSystem._fixed, "A", "B", "B_u", "B_delta", "E", "R", "rho")
+    _free_names = ()
+
+    A: np.ndarray
+    B_u: np.ndarray
+    B_delta: np.ndarray
+    B: np.ndarray
+    E: np.ndarray
+    offset: np.ndarray
 
     def __init__(
         self,
@@ -59,8 +70,11 @@ class LinearSystem(ControlSystem):
         offset: Any = None,
         **options: Any,
     ) -> None:
-        self.A, self.B_u, self.B_delta, self.E, constant = _matrices(A, B_u, B_delta, E, offset)
-        self.B, self.offset = np.hstack([self.B_u, self.B_delta]), constant[:, 0]
+        given = {"A": A, "B_u": B_u, "B_delta": B_delta, "E": E, "offset": offset}
+        *blocks, constant = _matrices(**given)
+        pairs = zip(given.values(), (*blocks, constant[:, 0]), strict=True)
+        self._declare_read(**dict(zip(given, pairs, strict=True)))
+        self._declare(B=np.hstack([self.B_u, self.B_delta]))
         levels = as_levels(integer_values)
         if len(levels) != self.B_delta.shape[1]:
             raise ValueError(
@@ -82,8 +96,15 @@ class LinearSystem(ControlSystem):
             integer_values=levels,
             **options,
         )
-        others = np.zeros((self.n_states, self.n_signals - self.n_disturbances))
-        self.transition = np.hstack([self.A, self.B, self.E, others])
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that build this plant again, as numbers and names."""
+        return linear_arguments(self)
+
+    @property
+    def transition(self) -> np.ndarray:
+        return self._affine.matrix
 
     @classmethod
     def from_continuous(
@@ -115,45 +136,64 @@ class LinearSystem(ControlSystem):
         -------
         LinearSystem
         """
-        from scipy.linalg import expm, matrix_balance
-
         blocks, seconds = _matrices(A, B_u, B_delta, E, offset), as_seconds(sample_time)
         if seconds is None:
             raise ValueError("from_continuous needs a sample_time in seconds.")
-        n = len(blocks[0])
-        # Balanced first, so that states in very different units all keep their digits.
-        balanced, (unit, _) = matrix_balance(blocks[0] * seconds, permute=False, separate=True)
-        held = expm(np.block([[balanced, np.eye(n)], [np.zeros((n, 2 * n))]]))[:n]
-        A, integral = (part * unit[:, None] / unit for part in (held[:, :n], held[:, n:]))
-        B_u, B_delta, E, offset = (seconds * integral @ block for block in blocks[1:])
+        A, integral = held_response(blocks[0], seconds)
+        B_u, B_delta, E, offset = (integral @ block for block in blocks[1:])
         return cls(A, B_u, B_delta, E, offset=offset, sample_time=seconds, **options)
 
     def dynamics(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
         """The next state."""
-        return self._apply(ops.concatenate([x, u, delta, d]))
+        return self._affine(x, u, delta, d)
 
-    def step(self, x: Array, action: Array, signals: Array) -> Array:
-        """The next state."""
+    def _dynamics_model(self, sizes: Sizes) -> Formula | Affine:
+        others = np.zeros((sizes.states, sizes.signals - sizes.disturbances))
+        self._affine = Affine(np.hstack([self.A, self.B, self.E, others]), self.offset, sizes)
         if type(self).dynamics is not LinearSystem.dynamics:
-            return super().step(x, action, signals)
-        return self._apply(ops.concatenate([x, action, signals]))
-
-    def _apply(self, joined: Array) -> Array:
-        matrix, width = self.constant("transition", joined), joined.shape[-1]
-        after = ops.matvec(matrix if width == matrix.shape[1] else matrix[:, :width], joined)
-        return after + self.constant("offset", joined) if self.offset.any() else after
+            return super()._dynamics_model(sizes)
+        if self._written("derivative", sizes):
+            raise ValueError(
+                "The matrices of a LinearSystem are its dynamics, so derivative would be ignored. "
+                "Use LinearSystem.from_continuous, or subclass ControlSystem."
+            )
+        return self._affine
 
 
 def is_linear(system: ControlSystem) -> bool:
-    """Whether the matrices say everything: a `LinearSystem` with no formula overridden."""
-    formulas = ("dynamics", "step", "power", "stage_cost", "terminal_cost")
-    return all(getattr(type(system), name) is getattr(LinearSystem, name) for name in formulas)
+    """Whether the matrices say everything: affine dynamics, and no own cost or constraints."""
+    if system.has_own_cost or system.n_constraints:
+        return False
+    return (
+        isinstance(system.dynamics_model, Affine)
+        and system.linear_dynamics is system.dynamics_model
+    )
+
+
+def linear_arguments(plant: Any) -> dict[str, Any]:
+    """The arguments of `LinearSystem` that give the attributes of `plant`."""
+    actions, signals = plant.actions, plant.signal_names
+    own = "A B_u B_delta E offset state_names input_names integer_names integer_values Q R rho P"
+    own += " linear_cost violation_price measured sample_time"
+    limits = "switching_cost start_cost stop_cost ramp_limits min_on min_off"
+    ranges = zip(signals, plant.signal_ranges, strict=True)
+    return {
+        **{name: getattr(plant, name) for name in own.split()},
+        **{name: getattr(actions, name) for name in limits.split()},
+        "disturbance_names": plant.disturbance_names if plant.has_named_disturbances else None,
+        "reference": plant.reference.entries(signals),
+        "state_bounds": (plant.lower.entries(signals), plant.upper.entries(signals)),
+        "input_bounds": plant._input_bounds,
+        "input_constraints": (actions.inputs.G, actions.inputs.h),
+        "prices": dict(zip(plant.price_names, plant.consumption, strict=True)),
+        "signal_ranges": {name: pair for name, pair in ranges if not np.isnan(pair).any()},
+    }
 
 
 def _matrices(A: Any, B_u: Any, B_delta: Any, E: Any, offset: Any) -> list[np.ndarray]:
     """The checked matrices, with `offset` as one column."""
     square = np.atleast_2d(as_floats(A, "A"))
-    n = len(square)
+    n = as_count(len(square), "The number of state entries", 0, MAX_COUNT)
     inputs = [as_columns(*pair, n) for pair in ((B_u, "B_u"), (B_delta, "B_delta"), (E, "E"))]
     constant = as_columns(np.zeros(n) if offset is None else offset, "offset", n)
     return [as_array(square, "A", (n, n)), *inputs, as_array(constant, "offset", (n, 1))]

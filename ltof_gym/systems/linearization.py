@@ -1,18 +1,15 @@
 """A plant's slopes at one point."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
-if TYPE_CHECKING:
-    from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.plant import Plant
 
 #: An input is flat where its slope is below this share of that over half its scale.
 FLAT = 0.02
 
 
 def linearize(
-    system: "ControlSystem", x: np.ndarray, action: np.ndarray, signals: np.ndarray
+    system: Plant, x: np.ndarray, action: np.ndarray, signals: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The next state's derivatives by the state and by the action, at one point.
 
@@ -23,15 +20,15 @@ def linearize(
 
 
 def slopes_at(
-    system: "ControlSystem",
+    system: Plant,
     x: np.ndarray,
     action: np.ndarray,
     signals: np.ndarray,
     scales: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`linearize`, and which inputs are flat. `scales` covers both, with NaN where unknown."""
-    if hasattr(system, "transition"):
-        return system.A, system.B, np.zeros(len(action), bool)  # type: ignore[attr-defined]
+    if (linear := system.linear_dynamics) is not None:
+        return linear.A, linear.B, np.zeros(len(action), bool)
     point, n = np.concatenate([x, action]), len(x)
     sizes = np.where(np.isnan(scales), abs(point) + (point == 0), scales)
     local = _secants(system, signals, point, point - 1e-5 * sizes, point + 1e-5 * sizes)
@@ -43,7 +40,7 @@ def slopes_at(
 
 
 def _secants(
-    system: "ControlSystem",
+    system: Plant,
     signals: np.ndarray,
     point: np.ndarray,
     start: np.ndarray,

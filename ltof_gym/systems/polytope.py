@@ -27,7 +27,7 @@ class InputPolytope(HasConstants):
 
     def __init__(self, lower: np.ndarray, upper: np.ndarray, constraints: Any) -> None:
         self.G, self.h = _inequalities(constraints, len(lower))
-        self.lower, self.upper = lower, upper
+        self.lower, self.upper = lower.copy(), upper.copy()
         finite = np.isfinite(lower) & np.isfinite(upper)
         self.center = np.clip(0.0, lower, upper)
         self.center[finite] = (lower[finite] + upper[finite]) / 2

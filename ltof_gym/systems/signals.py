@@ -31,6 +31,11 @@ class Scheduled(HasConstants):
         self.offset = as_floats([0.0 if isinstance(e, str) else e for e in entries], name)
         self.fixed = np.where(self.varies, unknown, self.offset)
 
+    def entries(self, signal_names: Sequence[str]) -> list[Any]:
+        """The numbers and names from which the vector is built."""
+        rows = zip(self.offset.tolist(), self.selector, strict=True)
+        return [signal_names[row.argmax()] if row.any() else number for number, row in rows]
+
     def __call__(self, signals: Array) -> Array:
         """The vector at these signals. Without a varying entry it has no leading axes."""
         offset = self.constant("offset", signals)

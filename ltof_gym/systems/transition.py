@@ -33,7 +33,7 @@ class Transition(Specification):
     action : slice
         The action that was applied, likewise.
     violation : slice
-        How far each state was out of bounds before the step.
+        How far each state was out of bounds before the step, then each constraint above zero.
     cost, correction : int
         The stage cost, and the largest change made to the action as a share of its scale.
     """
@@ -51,10 +51,16 @@ class Transition(Specification):
         ours, theirs = system.sample_time, self.plant.sample_time
         if ours and theirs and not isclose(ours, theirs, rel_tol=1e-6):
             raise ValueError(f"A step of the system is {ours:g} s, but the plant's {theirs:g} s.")
-        widths = (0, system.n_states, system.n_memory, system.n_actions, system.n_states)
+        n_limits = system.n_states + system.n_constraints
+        widths = (0, system.n_states, system.n_memory, system.n_actions, n_limits)
         parts = (slice(*ends) for ends in pairwise(accumulate(widths)))
         self.x, self.memory, self.action, self.violation = parts
         self.cost, self.correction = self.violation.stop, self.violation.stop + 1
+
+    def prices(self, signals: np.ndarray) -> np.ndarray:
+        """The price of a unit in each column of `violation`, given a sample of the signals."""
+        system = self.system
+        return np.concatenate([system.violation_prices(signals), system.constraint_prices(signals)])
 
     @cached_property
     def apply(self) -> Formula:
@@ -90,5 +96,6 @@ class Transition(Specification):
             unused = np.zeros((len(rows), plant.n_signals - plant.n_disturbances))
             felt = np.hstack([signals[:, : system.n_disturbances], unused])
         parts = [plant.step(x, action, felt), admitted[:, :-1], system.violation(x, signals)]
+        parts.append(ops.relu(system.constraint_values(x, action, signals)))
         cost = system.stage_cost(x, action, signals, memory)
         return ops.concatenate([*parts, cost[:, None], admitted[:, -1:]])

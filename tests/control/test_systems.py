@@ -204,7 +204,7 @@ def in_place(x, u):
         (lambda x, u: np.exp(x) + u, "fails on torch tensors"),
         (lambda x, u: x + u * math.exp(x[0, 0]), "mixes rows"),
         (lambda x, u: (x.detach() if ops.is_tensor(x) else x) + u, "gradient of dynamics by x"),
-        (lambda x, u: x * (x > 0) + u, "solver's symbols"),
+        (lambda x, u: np.where(x > 0, x, 0.0) + u, "fails on torch tensors"),
         (lambda x, u: 0.5 * x, "No input moves"),
     ],
 )

@@ -1,6 +1,22 @@
 """The saveable parts of plants and their safety step."""
 
-from estimators.storage.schema import Part, Retired
+from types import SimpleNamespace
+
+import numpy as np
+
+from estimators.storage.schema import Fields, Part, Retired
+from ltof_gym.systems.linear import linear_arguments
+
+
+def _without_start_costs(fields: Fields) -> Fields:
+    return fields | dict.fromkeys(("start_cost", "stop_cost"), np.zeros(len(fields["levels"])))
+
+
+def _as_arguments(fields: Fields) -> Fields:
+    inputs = fields["actions"].inputs
+    bounds = (inputs.lower, inputs.upper)
+    return linear_arguments(SimpleNamespace(**fields, measured=None, _input_bounds=bounds))
+
 
 PARTS: list[Part | Retired] = [
     Part(
@@ -25,23 +41,25 @@ PARTS: list[Part | Retired] = [
         "ltof_gym.systems.actions:ActionSet",
         "names n_inputs levels inputs lowest highest lower upper table midpoints on_threshold "
         "lowest_on ramp_limits switching_cost min_on min_off has_ramps has_dwell "
-        "has_switching_cost memory_names",
+        "has_switching_cost memory_names start_cost stop_cost",
+        (_without_start_costs,),
     ),
     Part(
         "building",
         "ltof_gym.systems.building:Building",
-        "A B_u B_delta E B offset integer_values state_names input_names integer_names "
-        "disturbance_names has_named_disturbances action_names actions price_names signal_names "
-        "reference lower upper Q P R rho action_weight linear_cost consumption price_selector "
-        "violation_price signal_ranges sample_time transition persistence",
+        "persistence",
+        (lambda fields: {"persistence": fields["persistence"]},),
+        built=True,
     ),
     Part(
         "linear_system",
         "ltof_gym.systems.linear:LinearSystem",
-        "A B_u B_delta E B offset integer_values state_names input_names integer_names "
-        "disturbance_names has_named_disturbances action_names actions price_names signal_names "
-        "reference lower upper Q P R rho action_weight linear_cost consumption price_selector "
-        "violation_price signal_ranges sample_time transition",
+        "A B_u B_delta E offset state_names input_names integer_names disturbance_names "
+        "integer_values Q R rho P reference state_bounds input_bounds input_constraints prices "
+        "linear_cost switching_cost start_cost stop_cost ramp_limits min_on min_off "
+        "violation_price signal_ranges measured sample_time",
+        (_as_arguments,),
+        built=True,
     ),
     Part(
         "observation_layout",

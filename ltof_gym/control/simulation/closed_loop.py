@@ -84,7 +84,9 @@ def simulate(
     signals, previews = (
         np.broadcast_to(array, (len(x), *array.shape)) for array in (series[:n_steps], previews)
     )
-    loop = Loop(system._whole_step if plant is None else Transition(system, plant), layout, policy)
+    loop = Loop(
+        system.derived(Transition) if plant is None else Transition(system, plant), layout, policy
+    )
     return loop.run(np.hstack([x, memory]), signals, previews, None, n_jobs)
 
 
@@ -109,7 +111,10 @@ def simulate_scenarios(
     if not system.n_signals:
         futures = np.zeros((len(rows), DEFAULT_STEPS + layout.horizon - 1, 0))
     previews, errors = windows(futures, layout.horizon), preview - futures[:, : layout.horizon]
-    loop, signals = Loop(system._whole_step, layout, policy), futures[:, : previews.shape[1]]
+    loop, signals = (
+        Loop(system.derived(Transition), layout, policy),
+        futures[:, : previews.shape[1]],
+    )
     errors = errors if errors.any() else None
     return loop.run(np.hstack([x, memory]), signals, previews, errors, n_jobs)
 

@@ -24,6 +24,8 @@ class Run:
         Stage costs, without violations.
     violations : ndarray of shape (runs, steps, n_states)
         How far each state was out of bounds at the start of each step.
+    constraint_violations : ndarray of shape (runs, steps, n_constraints)
+        How far each row of the plant's own `constraints` was above zero.
     inadmissible : ndarray of bool, of shape (runs, steps)
         Where the controller's action had to be changed.
     seconds : ndarray of shape (runs, steps)
@@ -38,6 +40,7 @@ class Run:
     signals: np.ndarray
     costs: np.ndarray
     violations: np.ndarray
+    constraint_violations: np.ndarray
     inadmissible: np.ndarray
     seconds: np.ndarray
     statuses: np.ndarray | None
@@ -59,7 +62,8 @@ class Run:
             actions=results[..., step.action],
             signals=signals,
             costs=results[..., step.cost],
-            violations=results[..., step.violation],
+            violations=results[..., step.violation][..., : step.system.n_states],
+            constraint_violations=results[..., step.violation][..., step.system.n_states :],
             inadmissible=results[..., step.correction] > ADMISSIBLE,
             seconds=np.full(results.shape[:2], np.nan) if seconds is None else seconds,
             statuses=statuses,
@@ -79,17 +83,22 @@ class Run:
     @property
     def priced_costs(self) -> np.ndarray:
         """`costs` with the violations added at their price."""
-        return self.costs + self.violations @ self.system.violation_prices(self.signals)
+        system = self.system
+        states = self.violations @ system.violation_prices(self.signals)
+        own = self.constraint_violations @ system.constraint_prices(self.signals)
+        return self.costs + states + own
 
     @property
     def max_violation(self) -> float:
-        """The furthest that any state was out of bounds, in its own units."""
-        return float(self.violations.max())
+        """The furthest that any state bound or constraint was broken, in its own units."""
+        return float(self.constraint_violations.max(initial=self.violations.max()))
 
     @property
     def violation_share(self) -> float:
-        """The share of steps with a state out of bounds by more than rounding error."""
-        return float((self.violations > 1e-6 * self.system.scales.state).any(-1).mean())
+        """The share of steps with a state bound or constraint broken, rounding aside."""
+        states = self.violations > 1e-6 * self.system.scales.state
+        own = self.constraint_violations > 1e-6 * self.system.constraint_scales
+        return float((states.any(-1) | own.any(-1)).mean())
 
     @property
     def unsolved_share(self) -> float:
