@@ -31,7 +31,14 @@ def warm_daqp(problem: Problem) -> Callable[[np.ndarray], np.ndarray]:
         for side in zip((problem.lower, problem.upper), region.row_bounds(), strict=True)
     )
     sense = np.where(lower == upper, 5, 0).astype(np.intc)
-    data = (problem.quadratic_cost.hessian, np.zeros(n), region.matrix, upper, lower, sense)
+    data = (
+        problem.quadratic_cost.dense_hessian,
+        np.zeros(n),
+        region.dense_matrix,
+        upper,
+        lower,
+        sense,
+    )
     model = daqp.Model()
     model.setup(*data)
 

@@ -1,10 +1,11 @@
 """What every estimator of decisions shares: input checks, statuses, tables and the score."""
 
 import copy
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -22,14 +23,18 @@ from estimators._validation import (
     refuse_standardized,
 )
 from estimators.feasibility.base import Outcome
+from estimators.task.task import Task
 from estimators.training.loop import seeded
-from ltof_gym._core.arrays import as_row, as_rows, in_column_order
+from ltof_gym._core.arrays import as_row, as_rows, as_weights, in_column_order
 from ltof_gym._core.glitches import without_glitches
+from ltof_gym._core.settings import require_positive
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
 
 #: The values that a chunk's widest array may hold.
 CHUNK_VALUES = 2**18
+#: The estimators' arguments, and the fields of `Task` that take them.
+SETTINGS = {field.name.removesuffix("_recipe"): field.name for field in fields(Task)[1:]}
 STATUS_NAMES = np.array([outcome.name.lower() for outcome in Outcome], dtype=object)
 
 
@@ -192,6 +197,20 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     def _own_input_names(self) -> list[str] | None:
         return self.parameter_names_ if self.known_ else None
 
+    def _new_task(
+        self, X: Any, y: Any, rng: np.random.Generator, sample_weight: Any = None
+    ) -> Task:
+        """The checked data, with each of the estimator's arguments that a `Task` has."""
+        rows, params = self._fitting_data(X, y)
+        arguments = self.get_params(deep=False)
+        settings = {key: arguments[name] for name, key in SETTINGS.items() if name in arguments}
+        if (seconds := arguments.get("max_seconds")) is not None:
+            require_positive(max_seconds=seconds)
+            settings["deadline"] = time.perf_counter() + seconds
+        if sample_weight is not None:
+            settings["sample_weight"] = as_weights(sample_weight, len(rows))
+        return Task(self.problem, rows, params, self.known_, rng, **settings)
+
     def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Checked features and parameters."""
         problem = self.problem
@@ -210,6 +229,8 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         names, given = problem.parameter_names, column_names(X if y is None else y)
         _require_whole_match(given, names)
         self.parameter_names_ = given if given and set(given) != set(names) else list(names)
+        if y is not None and problem.n_known:
+            y = np.column_stack([y, rows[:, -problem.n_known :]])
         params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
         check_consistent_length(rows, params)
         if y is None:

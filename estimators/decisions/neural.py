@@ -1,6 +1,7 @@
 """What the decision estimators that train their own networks share."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,20 @@ from estimators.task.networks import ScaledNetwork
 from estimators.task.task import Task
 from ltof_gym._core.arrays import in_column_order
 
-SETTINGS = ("epochs", "batch_size", "learning_rate", "validation_fraction", "device", "n_jobs")
-
 
 class NeuralEstimator(DecisionEstimator):
-    """Turns the constructor's settings, the data and the last fit's networks into a `Task`."""
+    """Starts a `Task` from the last fit's networks, on a warm start."""
 
-    network: Any
     warm_start: bool
     networks_: dict[str, ScaledNetwork]
 
-    def _new_task(self, X: Any, y: Any, rng: np.random.Generator) -> Task:
+    def _new_task(
+        self, X: Any, y: Any, rng: np.random.Generator, sample_weight: Any = None
+    ) -> Task:
         networks = self._networks_to_continue(X, y)
         if networks:
             X = in_column_order(X, input_names(self))
-        rows, params = self._fitting_data(X, y)
-        return Task(
-            self.problem,
-            rows,
-            params,
-            self.known_,
-            rng,
-            networks=networks,
-            network_recipe=self.network,
-            **{name: getattr(self, name) for name in SETTINGS},
-        )
+        return replace(super()._new_task(X, y, rng, sample_weight), networks=networks)
 
     def _networks_to_continue(self, X: Any, y: Any) -> dict[str, ScaledNetwork]:
         if not (self.warm_start and self.__sklearn_is_fitted__()):

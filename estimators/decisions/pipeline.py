@@ -4,15 +4,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.feasibility.base import Layer, Outcome
-from estimators.feasibility.polytope import PolytopeLayer
+from estimators.feasibility.base import Layer, Outcome, Proposal, Restored, with_known
 from estimators.methods.refinement import Refined
 from ltof_gym import ops
 from ltof_gym.problems import Problem
 
 
 class Decider(nn.Module):
-    """`forward` is the tensor code; unless the layer is exact, `finish` follows it in NumPy.
+    """`forward` is the tensor code, which compiles; `finish` follows it in NumPy.
+
+    `forward` gives the decisions if the layer is exact, and the fields of `Restored` if it checks
+    itself, with NaN in a row that failed. Otherwise it gives the fields of a `Proposal`.
 
     Parameters
     ----------
@@ -36,53 +38,70 @@ class Decider(nn.Module):
         self.predictor = predictor if needs_estimate else None
 
     @property
-    def checks_itself(self) -> bool:
-        """Whether `forward` gives each row's whole decision, and then its `Outcome`."""
-        return isinstance(self.layer, PolytopeLayer) and self.layer.is_whole
+    def is_whole(self) -> bool:
+        """Whether `forward` gives decisions."""
+        return self.layer.exact or self.layer.checks
 
     def forward(self, rows: Tensor) -> Tensor:
-        layer, (x, params) = self.layer, self._propose(rows)
+        layer, (x, raw, params) = self.layer, self._propose(rows)
+        if not self.is_whole:
+            return torch.cat([x, raw, params], 1)
+        given = layer.visible(params)
+        best = layer.enforce(x, given)
+        best = self.refinement(best, params) if self.refinement else best
         if layer.exact:
-            return self.complete(self.refinement(x, params) if self.refinement else x, params)
-        if not self.checks_itself:
-            return x if self.predictor is None else torch.cat([x, params], 1)
-        assert isinstance(layer, PolytopeLayer)
-        given = rows if layer.known else None
-        best = layer.onto_faces(x, given)
-        best = layer.clip(self.refinement(best, params) if self.refinement else best)
-        moved = (best != x).any(1).to(x) * int(Outcome.RESTORED)
-        outcome = torch.where(layer.meets_rows(best, given), moved, int(Outcome.FAILED))
-        return torch.cat([self.complete(best, params), outcome[:, None]], 1)
+            return self.complete(best, params)
+        best = ops.clip(best, layer.problem.lower, layer.problem.upper)
+        moved = (best != x).any(1, keepdim=True).to(x) * int(Outcome.RESTORED)
+        restored = torch.cat([self.complete(best, params), moved], 1)
+        return torch.where(layer.holds(best, given)[:, None], restored, torch.nan)
 
-    def _propose(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's decisions after the layer's tensor code, and the parameters."""
-        params = rows if self.predictor is None else self.predictor(rows)
-        raw = self.model.proxy(params) if isinstance(self.model, Refined) else self.model(rows)
-        return self.layer(raw, rows if self.layer.known else None), params
-
-    def finish(
-        self, outputs: np.ndarray, rows: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | Outcome]:
+    def finish(self, outputs: np.ndarray, rows: np.ndarray) -> Restored:
         """The decisions and their outcomes, from `forward`'s outputs for `rows`."""
-        if self.layer.exact:
-            return outputs, self.layer.exact_outcome
-        if self.checks_itself:
-            x, outcome = outputs[:, :-1], outputs[:, -1].astype(np.int8)
-            if len(left := np.flatnonzero(outcome == Outcome.FAILED)):
-                with torch.no_grad():
-                    proposed = self._propose(torch.tensor(rows[left]))
-                x[left], outcome[left] = self._restore(*(part.numpy() for part in proposed))
-            return x, outcome
-        if self.predictor is None:
-            return self._restore(outputs, rows)
-        width = outputs.shape[1] - self.layer.problem.n_parameters
-        return self._restore(outputs[:, :width], outputs[:, width:])
+        layer = self.layer
+        if layer.exact:
+            return Restored(outputs, np.full(len(rows), layer.exact_outcome, np.int8))
+        if not layer.checks:
+            end = outputs.shape[1] - layer.problem.n_parameters
+            start = end - layer.problem.n_variables
+            return self._restore(outputs[:, :start], outputs[:, start:end], outputs[:, end:])
+        x, outcome = outputs[:, :-1], outputs[:, -1]
+        if len(left := np.flatnonzero(np.isnan(outcome))):
+            with torch.no_grad():
+                proposed = self._propose(torch.tensor(rows[left]))
+            x[left], outcome[left] = self._restore(*(part.numpy() for part in proposed))
+        return Restored(x, outcome.astype(np.int8))
 
-    def _restore(self, x: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        layer, x, params = self.layer, np.ascontiguousarray(x), np.ascontiguousarray(params)
-        x, outcome = layer.restore(x, params if layer.known or layer.reads_estimate else None)
-        return self.complete(x, params), outcome
+    def decide(self, rows: np.ndarray) -> Restored:
+        """Both parts, without compiling."""
+        with torch.no_grad():
+            return self.finish(self(torch.tensor(rows)).numpy(), rows)
 
     def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """A first-stage decision with the variables that follow from it."""
         return x if self.whole is None else self.whole.complete(x, params)
+
+    def _propose(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The fields of a `Proposal`, with stand-ins for parameters that nothing estimates."""
+        layer, predictor = self.layer, self.predictor
+        unknown = ops.like(layer.placeholder, rows) if predictor is None else predictor(rows)
+        params = with_known(unknown, rows, layer.n_known)
+        raw = self.model.proxy(params) if isinstance(self.model, Refined) else self.model(rows)
+        return layer(raw, layer.visible(params)), raw, params
+
+    def _restore(self, *fields: np.ndarray) -> Restored:
+        layer, (x, raw, params) = self.layer, map(np.array, fields)
+        given = params if layer.reads_estimate else layer.visible(params)
+        x, outcome = layer.finish(Proposal(x, raw, given))
+        return Restored(self.complete(x, params), outcome)
+
+
+class Exported(nn.Module):
+    """What an exported file computes: whole decisions from one number for each column."""
+
+    def __init__(self, decider: Decider, n_variables: int) -> None:
+        super().__init__()
+        self.decider, self.n_variables = decider, n_variables
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.decider(rows)[:, : self.n_variables]

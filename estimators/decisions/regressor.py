@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from math import isnan
 from typing import Any, Self, cast
 
 import numpy as np
@@ -11,7 +13,8 @@ from torch import nn
 from estimators._validation import interruptible, prediction_rows
 from estimators.decisions.base import only
 from estimators.decisions.neural import NeuralEstimator
-from estimators.decisions.pipeline import Decider
+from estimators.decisions.pipeline import Decider, Exported
+from estimators.decisions.reporting import validation_report
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.feasibility.selection import select_feasibility
 from estimators.methods.base import Method
@@ -19,6 +22,8 @@ from estimators.methods.selection import select_method
 from estimators.runtime.runner import Runner
 from estimators.task.domain import within_domain
 from estimators.task.parameter_model import fit_parameter_model
+from estimators.task.task import Task
+from estimators.training.report import Report
 from ltof_gym._core.arrays import in_column_order
 from ltof_gym.problems import Problem
 
@@ -44,13 +49,27 @@ class LtOFRegressor(NeuralEstimator):
         in training, not restored.
     rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
         How integer variables are rounded.
+    forecaster : "auto" or scikit-learn regressor, default="auto"
+        Estimates the unknown parameters. "auto" chooses by cross-validation.
+    target_gap : float, default=0.01
+        With integers, the share by which a decision's cost may lie above the optimum.
     network : tuple of int, torch module or callable, optional
         The network that reads the scaled features: hidden widths, a module to copy, or a
         function of ``(n_inputs, n_outputs)``. A linear layer is added if its width doesn't fit.
     epochs, batch_size, learning_rate : optional
         They apply to each stage of training. By default the method sets them from the data's size.
+    cv : int, scikit-learn splitter or list of splits, optional
+        The folds that validate the fit; by default contiguous blocks of rows. The last one also
+        selects the best epoch.
     validation_fraction : float, default=0.1
-        The share of rows that selects the best epoch.
+        Without `cv`, the share of rows that selects the best epoch: the last, or in ``fit(X)``
+        random ones.
+    max_seconds : float, optional
+        Shortens training to end in about this time. A solve under way is not cut short.
+    callbacks : list of skorch callbacks, optional
+        Each stage of training is one fit to them.
+    real_values : sequence of float, default=()
+        Values such as 9999 that look like a code for "missing" in the data, but are real.
     warm_start : bool, default=False
         Continue from the last fit's networks.
     device : str, default="cpu"
@@ -63,6 +82,9 @@ class LtOFRegressor(NeuralEstimator):
     ----------
     method_, feasibility_ : Method, Feasibility
         The recipes that were used.
+    report_ : Report
+        The validation cost beside the baselines', the candidate that was kept, and whether the
+        network compiled.
     history_ : History
     fit_seconds_ : float
 
@@ -82,11 +104,17 @@ class LtOFRegressor(NeuralEstimator):
         *,
         feasibility: str | Feasibility | None = "auto",
         rounding: Any = "auto",
+        forecaster: Any = "auto",
+        target_gap: float = 0.01,
         network: Any = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
+        cv: Any = None,
         validation_fraction: float = 0.1,
+        max_seconds: float | None = None,
+        callbacks: Sequence[Any] | None = None,
+        real_values: Sequence[float] = (),
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -96,46 +124,65 @@ class LtOFRegressor(NeuralEstimator):
         self.method = method
         self.feasibility = feasibility
         self.rounding = rounding
+        self.forecaster = forecaster
+        self.target_gap = target_gap
         self.network = network
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.cv = cv
         self.validation_fraction = validation_fraction
+        self.max_seconds = max_seconds
+        self.callbacks = callbacks
+        self.real_values = real_values
         self.warm_start = warm_start
         self.device = device
         self.n_jobs = n_jobs
         self.random_state = random_state
 
     @interruptible
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on features `X` and true parameters `y`, or on parameters `X` alone.
 
         Parameters
         ----------
-        X : array-like of shape (rows, n_features)
-        y : array-like of shape (rows, n_parameters), optional
+        X : array-like of shape (rows, n_features) or (rows, n_unknown, n_features)
+            A table may hold labels, dates and missing values. Known parameters are its last
+            columns, or those with their names. Rows in time order are validated best.
+        y : array-like of shape (rows, n_unknown), optional
+            A row with a missing value is left out.
+        sample_weight : array-like of shape (rows,), optional
 
         Returns
         -------
         self
         """
         with self._fitting() as rng:
-            task = self._new_task(X, y, rng)
-            task.problem, task.rounding = self.problem.first_stage or self.problem, self.rounding
-            task.problem = within_domain(task)
-            self.method_ = copy.copy(select_method(self.method, task))
-            choice = self.feasibility
-            if choice == "auto":
-                choice = self.method_.default_feasibility(task)
-            self.feasibility_ = copy.copy(select_feasibility(choice, task))
-            layer = self.feasibility_.build(task)
-            model = self.method_.train(task, layer)
+            task = self._new_task(X, y, rng, sample_weight)
+            task = replace(task, problem=self.problem.first_stage or self.problem)
+            if (narrowed := within_domain(task)) is not task.problem:
+                task = replace(task, problem=narrowed)
+            decider = self._train(task)
             predictor = None if self.known_ else fit_parameter_model(task)
-        width = self.n_features_in_
-        self.runner_ = Runner(Decider(model, layer, predictor, self.problem), width)
-        self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
+            width = task.X.shape[1]
+            self.runner_ = Runner(decider, width)
+            report = {} if "validation" in task.findings else validation_report(task, decider)
+            self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
+            compiled = self.runner_._native is not None
+            self.report_ = Report(**{**report, **task.findings, "compiled": compiled})
         self.networks_, self.history_ = task.networks, task.history
         return self
+
+    def _train(self, task: Task) -> Decider:
+        self.method_ = copy.copy(select_method(self.method, task))
+        choice = self.feasibility
+        if choice == "auto":
+            choice = self.method_.default_feasibility(task)
+        self.feasibility_ = copy.copy(select_feasibility(choice, task))
+        layer = self.feasibility_.build(task)
+        model = self.method_.train(task, layer)
+        predictor = None if self.known_ else fit_parameter_model(task)
+        return Decider(model, layer.calibrated(task, model), predictor, self.problem)
 
     def predict_unrestored(self, X: Any) -> Any:
         """The method's own decisions, before the feasibility layer. They may be infeasible.
@@ -159,11 +206,11 @@ class LtOFRegressor(NeuralEstimator):
         step, decider = self.runner_.step(names), self._decider
         if self.layer_.exact:
             return step
-        checks_itself, failed = decider.checks_itself, float(Outcome.FAILED)
+        checks = self.layer_.checks
 
         def decide(row: Any) -> np.ndarray:
             outputs = step(row)
-            if checks_itself and outputs.item(-1) != failed:
+            if checks and not isnan(outputs.item(-1)):
                 return outputs[:-1]
             rows = np.asarray(in_column_order(row, names), np.float64)[None]
             return only(*decider.finish(outputs[None], rows))
@@ -188,9 +235,9 @@ class LtOFRegressor(NeuralEstimator):
 
     def _exact_module(self) -> nn.Module:
         check_is_fitted(self)
-        if not self.layer_.exact:
+        if not self._decider.is_whole:
             raise ValueError(
                 f"The feasibility layer {type(self.feasibility_).__name__} can't be exported: on "
                 "this problem it checks each row, and then iterates or calls a solver."
             )
-        return self.runner_.module
+        return Exported(self._decider, self.problem_.n_variables)

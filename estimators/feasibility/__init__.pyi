@@ -1,6 +1,8 @@
 from .base import Feasibility as Feasibility
 from .base import Layer as Layer
 from .base import Outcome as Outcome
+from .base import Proposal as Proposal
+from .base import Restored as Restored
 from .budget import Budget as Budget
 from .closed_form import Box as Box
 from .closed_form import Completion as Completion

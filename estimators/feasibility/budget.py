@@ -4,82 +4,96 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.feasibility.base import Feasibility, Layer
+from estimators.feasibility.base import Feasibility, Layer, allowances
 from estimators.task.networks import Clip
 from estimators.task.task import Task
+from ltof_gym import ops
+
+#: A multiplier beyond every breakpoint. Its products with a variable's scale stay finite.
+FAR = 1e100
 
 
 class Budget(Feasibility):
-    """Project onto the bounds and a single budget, or a single sum, as in a capped portfolio."""
+    """Project onto the bounds and a single budget or sum, which may be a known parameter."""
 
     def build(self, task: Task) -> Layer:
         if not has_budget(task):
             raise ValueError(
-                "feasibility='budget' needs bounded continuous variables and exactly one other "
-                "constraint, which is linear and holds no parameter. Use feasibility='auto'."
+                "feasibility='budget' needs continuous variables and, besides their bounds, "
+                "exactly one constraint, which is linear. Use feasibility='auto'."
             )
         return BudgetLayer(task)
 
 
 def has_budget(task: Task) -> bool:
-    """Whether one fixed linear row is all there is to restore, and it leaves a bounded set."""
-    problem = task.problem
-    rows = len(problem.linear_equalities.certain()) + len(problem.linear_inequalities.certain())
-    if rows != 1 or task.n_restorable != 1 or problem.integrality.any():
-        return False
-    weights, _, lower, upper = _budget(task)
-    return bool(weights.any() and np.isfinite([lower[weights != 0], upper[weights != 0]]).all())
-
-
-def _budget(task: Task) -> tuple[np.ndarray, float, np.ndarray, np.ndarray]:
-    """The row's weights and total, and the bounds, with those that the row implies."""
-    problem = task.problem
-    equality = problem.linear_equalities.certain()
-    row = equality or problem.linear_inequalities.certain()
-    weights, total = row.matrix[0].astype(float), float(row.offset[0])
-    if len(equality) and (weights <= 0).all():
-        weights, total = -weights, -total
-    lower, upper, used = problem.lower, problem.upper.copy(), weights != 0
-    if (weights >= 0).all() and np.isfinite(lower[used]).all():
-        implied = lower[used] + max(total - weights[used] @ lower[used], 0.0) / weights[used]
-        upper[used] = np.minimum(upper[used], implied)
-    return weights, total, lower, upper
+    """Whether one linear row is all there is to restore, besides the bounds."""
+    region = task.region
+    is_alone = task.n_restorable == region.n_rows == 1 and not region.integrality.any()
+    return bool(is_alone and region.sparse_matrix.nnz)
 
 
 class BudgetLayer(Layer):
-    """``clip(x - shift * pull)``, with the shift that spends the budget exactly.
+    """The continuous quadratic knapsack problem, by a search over its breakpoints.
 
-    Spending is piecewise linear in the shift, so a binary search over its kinks finds the piece.
+    The projection is ``clip(x - multiplier * direction)``. Its spending ``weights · x`` is
+    piecewise linear in the multiplier, so bisection finds the piece that spends the total, and
+    that piece gives the multiplier exactly.
     """
 
-    exact = True
     weights: Tensor
-    pull: Tensor
+    direction: Tensor
     ends: Tensor
     columns: Tensor
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
-        weights, self.total, lower, upper = _budget(task)
-        self.is_equality = len(task.problem.linear_equalities.certain()) == 1
-        self.clip = Clip(lower, upper)
-        used = np.flatnonzero(weights)
+        region = task.region
+        self.is_equality = len(region.equalities) == 1
+        row = region.equalities if self.is_equality else region.inequalities
+        weights, bounds = row.dense_matrix[0], np.array([region.lower, region.upper])
+        self.total, self.slope = float(row.offset[0]), row.dense_slope().T
+        self.clip, self.allowance = Clip(*bounds), float(allowances(task, row)[0])
+        sides, columns = np.nonzero(np.isfinite(bounds) & (weights != 0))
         self.register_buffer("weights", torch.tensor(weights[:, None]))
-        self.register_buffer("pull", torch.tensor(weights * task.units.scale**2))
-        self.register_buffer("ends", torch.tensor(np.concatenate([lower[used], upper[used]])))
-        self.register_buffer("columns", torch.tensor(np.tile(used, 2)))
+        self.register_buffer("direction", torch.tensor(weights * task.units.scale**2))
+        self.register_buffer("ends", torch.tensor(bounds[sides, columns]))
+        self.register_buffer("columns", torch.tensor(columns))
+        # A total that varies can leave the range that the bounds allow.
+        spending = np.sort(weights[weights != 0] * bounds[:, weights != 0], 0).sum(1)
+        self.exact = not len(self.slope) or bool(np.isinf(spending[: 1 + self.is_equality]).all())
+
+    @property
+    def projects(self) -> bool:
+        return True
+
+    @property
+    def checks(self) -> bool:
+        return not self.exact
 
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
-        kinks = ((x[:, self.columns] - self.ends) / self.pull[self.columns]).sort(1)[0]
-        if not self.is_equality:
-            kinks = kinks.relu()
-        while (count := kinks.shape[1]) > 2:
+        total, direction = self._total(params), self.direction
+        breakpoints = (x[:, self.columns] - self.ends) / direction[self.columns]
+        far = ops.like(np.full((1, 1), FAR), x).expand(len(x), 1)
+        breakpoints = torch.cat([-far, breakpoints, far], 1).sort(1)[0]
+        while (count := breakpoints.shape[1]) > 2:
             middle = count // 2
-            overspent = (
-                self.clip(x - kinks[:, middle, None] * self.pull) @ self.weights > self.total
-            )
-            kinks = torch.where(overspent, kinks[:, count - middle - 1 :], kinks[:, : middle + 1])
-        more, less = (self.clip(x - kinks[:, end, None] * self.pull) for end in (0, 1))
-        saving = ((more - less) @ self.weights).clamp(min=1e-300)
-        share = ((more @ self.weights - self.total) / saving).clamp(0.0, 1.0)
-        return self.clip(more + share * (less - more))
+            spent = self.clip(x - breakpoints[:, middle, None] * direction) @ self.weights
+            above, below = breakpoints[:, count - middle - 1 :], breakpoints[:, : middle + 1]
+            breakpoints = torch.where(spent > total, above, below)
+        low, high = breakpoints.chunk(2, 1)
+        within = x - (low + high) / 2 * direction
+        clipped = self.clip(within)
+        free = clipped == within
+        excess = torch.where(free, x, clipped) @ self.weights - total
+        rate = (free.to(x.dtype) @ (self.weights * direction[:, None])).clamp(min=1e-300)
+        multiplier = (excess / rate).clamp(low, high)
+        return self.clip(x - (multiplier if self.is_equality else multiplier.relu()) * direction)
+
+    def holds(self, x: Tensor, params: Tensor | None) -> Tensor:
+        excess = (x @ self.weights - self._total(params))[:, 0]
+        return (excess.abs() if self.is_equality else excess) <= self.allowance
+
+    def _total(self, params: Tensor | None) -> Tensor | float:
+        if params is None or not len(self.slope):
+            return self.total
+        return self.total + params @ ops.like(self.slope, params)

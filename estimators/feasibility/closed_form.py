@@ -7,7 +7,7 @@ from torch import Tensor
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.task.networks import Clip
 from estimators.task.task import Task
-from ltof_gym.structure import project_onto_simplex, row_lengths
+from ltof_gym.structure import RANK_TOLERANCE, independent_rows, project_onto_simplex, row_lengths
 
 
 class Box(Feasibility):
@@ -53,7 +53,7 @@ class Unrestored(Feasibility):
 
 
 class UnrestoredLayer(Layer):
-    exact, exact_outcome = True, Outcome.UNCHECKED
+    exact, exact_outcome, projects = True, Outcome.UNCHECKED, False
 
 
 class BoxLayer(Layer):
@@ -74,7 +74,7 @@ class SimplexLayer(Layer):
 
 
 class RescalingLayer(Layer):
-    exact = True
+    exact, projects = True, False
 
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:
         # The floor spreads the total evenly if no weight is positive.
@@ -94,10 +94,11 @@ class CompletionLayer(Layer):
         super().__init__(task)
         problem, scale = task.problem, task.units.scale
         rows = task.region.equalities
-        lengths = row_lengths(rows.matrix * scale)
-        inverse = np.linalg.pinv(rows.matrix * scale / lengths[:, None], rcond=1e-10)
+        lengths = row_lengths(rows.dense_matrix * scale)
+        normals = rows.dense_matrix * scale / lengths[:, None]
+        inverse = np.linalg.pinv(normals, rcond=RANK_TOLERANCE)
         self.varies = bool(rows.uncertain.any())
-        self.register_buffer("matrix", torch.tensor(rows.matrix.T))
+        self.register_buffer("matrix", torch.tensor(rows.dense_matrix.T))
         self.register_buffer("offset", torch.tensor(rows.offset))
         self.register_buffer("slope", torch.tensor(rows.dense_slope().T))
         self.register_buffer("inverse", torch.tensor((scale[:, None] * inverse / lengths).T))
@@ -105,7 +106,7 @@ class CompletionLayer(Layer):
         alone = task.n_restorable == len(rows) and not bounded
         # Dependent rows whose right sides vary can contradict each other, so need a check.
         self.exact = bool(
-            alone and (not self.varies or np.linalg.matrix_rank(inverse, rtol=1e-10) == len(rows))
+            alone and (not self.varies or len(independent_rows(normals)) == len(rows))
         )
 
     def forward(self, x: Tensor, params: Tensor | None) -> Tensor:

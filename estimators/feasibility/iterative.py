@@ -50,8 +50,8 @@ class ConstraintLinearization(nn.Module):
         self.linear = np.flatnonzero(applies & linear).tolist()
         self.curved = np.flatnonzero(applies & ~linear).tolist()
         self.is_equality = np.array(self.linear + self.curved) >= len(inequalities)
-        rows = np.vstack([problem.linear_inequalities.matrix, problem.linear_equalities.matrix])
-        self.matrix = rows[applies[linear]]
+        rows = task.region.inequalities, task.region.equalities
+        self.matrix = np.vstack([part.dense_matrix for part in rows])
 
     def forward(self, rows: Tensor) -> Tensor:
         n = self.problem.n_variables
@@ -87,12 +87,13 @@ class IterativeLayer(PolytopeLayer):
                 outputs = self.runner(rows[open_rows])
             else:
                 outputs = form(torch.tensor(rows[open_rows])).numpy()
-            values, gradients = outputs[:, :count], outputs[:, count:]
-            worst = np.where(form.is_equality, np.abs(values), values).max(1, initial=0.0)
-            going = (worst > problem.tolerance / 10) & np.isfinite(outputs).all(1)
+            values = outputs[:, :count]
+            gradients = outputs[:, count:].reshape(len(outputs), len(form.curved), x.shape[1])
+            missed = np.where(form.is_equality, np.abs(values), values)
+            going = (missed > self._allowances(x[open_rows], gradients)).any(1)
+            going &= np.isfinite(outputs).all(1)
             for index in np.flatnonzero(going):
-                row = open_rows[index]
-                jacobian = np.vstack([form.matrix, gradients[index].reshape(-1, x.shape[1])])
+                row, jacobian = open_rows[index], np.vstack([form.matrix, gradients[index]])
                 step = self._shortest_step(x[row], values[index], jacobian)
                 if step is None:
                     going[index] = False
@@ -101,15 +102,25 @@ class IterativeLayer(PolytopeLayer):
             open_rows = open_rows[going]
         return x
 
+    def _allowances(self, x: np.ndarray, gradients: np.ndarray) -> np.ndarray | float:
+        """The violations at which a row stops: well within the problem's tolerance."""
+        problem = self.problem
+        if problem.has_absolute_tolerance:
+            return problem.tolerance / 10
+        sizes = np.maximum(np.abs(x), 1e-3 * self.scale)
+        linear = sizes @ np.abs(self.linearization.matrix).T
+        curved = np.linalg.norm(gradients * sizes[:, None], axis=2)
+        return problem.tolerance / 30 * np.hstack([linear, curved])
+
     def _shortest_step(
         self, x: np.ndarray, values: np.ndarray, jacobian: np.ndarray
     ) -> np.ndarray | None:
         """The shortest step that meets the bounds and the linearized constraints, if any does."""
         problem, scale, is_equality = self.problem, self.scale, self.linearization.is_equality
         lengths = row_lengths(jacobian * scale)
-        room = -values / lengths
-        upper = np.concatenate([(problem.upper - x) / scale, room])
-        lower = np.concatenate([(problem.lower - x) / scale, np.where(is_equality, room, -np.inf)])
+        slack = -values / lengths
+        upper = np.concatenate([(problem.upper - x) / scale, slack])
+        lower = np.concatenate([(problem.lower - x) / scale, np.where(is_equality, slack, -np.inf)])
         sense = np.pad(daqp.EQUALITY * is_equality, (len(x), 0))
         rows = jacobian * scale / lengths[:, None]
         step = daqp.solve_once(np.eye(len(x)), np.zeros(len(x)), rows, lower, upper, sense, 1e-12)

@@ -3,14 +3,13 @@
 import numpy as np
 from torch import Tensor
 
-from estimators.feasibility.base import Feasibility, Layer, Outcome, take
+from estimators.feasibility.base import Feasibility, Layer, Outcome, Restored, allowances, take
 from estimators.feasibility.closed_form import CompletionLayer
 from estimators.runtime.projection import projected
 from estimators.task.task import Task
 from ltof_gym import ops
 from ltof_gym.solvers.native.active_set import MAX_FACES, Faces
 from ltof_gym.solvers.native.few_rows import FewRows
-from ltof_gym.structure import ROUNDING
 
 #: Multiplications for one row's projection: about a third of a millisecond.
 MAX_TRAINING_WORK = 2e6
@@ -35,11 +34,7 @@ class PolytopeLayer(CompletionLayer):
         Whether the polytope is all that applies.
     is_cheap : bool
         Whether training can afford to project. If not, the faces are penalized instead.
-    is_large : bool
-        Whether rounding error in a row comes near the problem's tolerance.
     """
-
-    is_large = False
 
     def __init__(self, task: Task) -> None:
         super().__init__(task)
@@ -54,12 +49,12 @@ class PolytopeLayer(CompletionLayer):
         self.faces = Faces(region, basis, problem.tolerance)
         rows = [(inequalities, 1.0), (equalities, 1.0), (equalities, -1.0)]
         width = max(part.dense_slope().shape[1] for part, _ in rows)
-        self.sides = np.vstack([sign * part.matrix for part, sign in rows]).T
-        self.limits = np.concatenate([sign * part.offset for part, sign in rows])
+        self.sides = np.vstack([sign * part.dense_matrix for part, sign in rows]).T
+        self.limits = np.concatenate(
+            [sign * part.offset + allowances(task, part) for part, sign in rows]
+        )
         self.limit_slope = np.vstack([sign * part.dense_slope(width) for part, sign in rows]).T
-        terms = np.abs(units.optima) @ np.abs(self.sides)
-        self.is_large = bool(ROUNDING * terms.max(initial=0.0) > problem.tolerance / 10)
-        count = len(region.matrix)
+        count = region.n_rows
         self.is_whole = bool(task.n_restorable == count and not problem.integrality.any())
 
         excess = units.optima @ self.faces.matrix - self.faces.sides(units.params)
@@ -73,11 +68,19 @@ class PolytopeLayer(CompletionLayer):
         if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:
             self.batch_size = 32
 
+    @property
+    def projects(self) -> bool:
+        return self.is_whole and self.is_cheap
+
+    @property
+    def checks(self) -> bool:
+        return self.is_whole
+
     def project(self, x: Tensor, params: Tensor | None) -> Tensor:
         x = super().project(x, params)
-        return self.onto_faces(x, params) if self.is_cheap else x
+        return self.enforce(x, params) if self.is_cheap else x
 
-    def onto_faces(self, x: Tensor, params: Tensor | None) -> Tensor:
+    def enforce(self, x: Tensor, params: Tensor | None) -> Tensor:
         """Project rows that meet the equalities. One that fails is unchanged."""
         return projected(x, params, self.few_rows or self.faces)
 
@@ -85,20 +88,21 @@ class PolytopeLayer(CompletionLayer):
         """`x` within its bounds."""
         return ops.clip(x, self.problem.lower, self.problem.upper)
 
-    def meets_rows(self, x: ops.Array, params: ops.Array) -> ops.Array:
+    def holds(self, x: ops.Array, params: ops.Array) -> ops.Array:
         """Which rows of `x` meet every linear row that applies."""
         excess = x @ ops.like(self.sides, x) - ops.like(self.limits, x)
         if len(self.limit_slope):
             excess = excess - params @ ops.like(self.limit_slope, x)
-        if self.is_large:
-            excess = excess - ops.abs(x) @ ops.like(ROUNDING / 2 * np.abs(self.sides), x)
-        return (excess <= self.problem.tolerance).all(1)
+        return (excess <= 0).all(1)
 
     def infeasible(self, x: np.ndarray, params: np.ndarray | None) -> np.ndarray:
         if not self.is_whole:
             return super().infeasible(x, params)
-        # The problem's own check would also evaluate the cost.
-        return ~self.meets_rows(x, params) | (x != self.clip(x)).any(1)
+        # The problem's own check is slower, as it also evaluates the cost.
+        doubtful = ~self.holds(x, params) | (x != self.clip(x)).any(1)
+        if len(rows := np.flatnonzero(doubtful)):
+            doubtful[rows] = super().infeasible(x[rows], take(params, rows))
+        return doubtful
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         steps = (self.few_rows or self.faces).project(x, params)
@@ -107,4 +111,4 @@ class PolytopeLayer(CompletionLayer):
             steps[left] = self.faces.project(rest, take(params, left))
             x[left] = rest
         x, outcome = super().restore(self.clip(x), params)
-        return x, np.maximum(outcome, (steps > 0) * np.int8(Outcome.RESTORED))
+        return Restored(x, np.maximum(outcome, (steps > 0) * np.int8(Outcome.RESTORED)))

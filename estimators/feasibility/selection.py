@@ -48,10 +48,10 @@ def _by_structure(task: Task) -> Feasibility:
         return Repair()
     if task.problem.simplex_total is not None:
         return Simplex()
-    if has_budget(task):
+    if task.region.n_faces and has_budget(task):
         return Budget()
     if not task.n_restorable or task.region.n_faces > MAX_FACES:
         return Box()
-    if task.n_restorable > len(task.region.matrix):
+    if task.n_restorable > task.region.n_rows:
         return Iterative()
     return Polytope() if task.region.n_faces else Completion()

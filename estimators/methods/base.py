@@ -37,8 +37,8 @@ class DecisionLearner(Learner):
         self.task, self.layer, self.model = task, layer, model
 
     def project(self, x: Tensor, params: Tensor) -> Tensor:
-        """The layer's projection of `x`, which sees the parameters only if `predict` will."""
-        return self.layer.project(x, params if self.task.known else None)
+        """The layer's projection of `x`, given the parameters only if `predict` knows some."""
+        return self.layer.project(x, self.layer.visible(params))
 
     def costs(self, features: Tensor, params: Tensor) -> Tensor:
         """The priced cost of each row's restored decision."""

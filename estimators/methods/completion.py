@@ -2,21 +2,21 @@
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import Tensor, nn
 
+from estimators.feasibility.base import with_known
 from estimators.task.derivatives import row_gradient, row_jacobian
 from estimators.task.task import Task
 from ltof_gym import ops
 from ltof_gym.solvers.native.active_set import Faces
-from ltof_gym.structure import row_lengths
+from ltof_gym.structure import independent_rows, row_lengths
 
 NEWTON_STEPS = 12
 
 
 def completion_for(task: Task) -> "LinearCompletion | NewtonCompletion":
     """A linear solve where every constraint that applies is linear, otherwise Newton's method."""
-    only_linear = task.n_restorable == len(task.region.matrix)
+    only_linear = task.n_restorable == task.region.n_rows
     return LinearCompletion(task) if only_linear else NewtonCompletion(task)
 
 
@@ -26,11 +26,10 @@ def partition(jacobian: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     if not len(jacobian):
         return everything[:0], everything[:0], everything
     jacobian = jacobian / row_lengths(jacobian)[:, None]
-    rank = np.linalg.matrix_rank(jacobian, rtol=1e-10)
-    if rank == len(everything):
+    rows = np.sort(independent_rows(jacobian))
+    if len(rows) == len(everything):
         raise ValueError("DC3 needs a free variable, but the equalities fix all of them.")
-    rows = np.sort(linalg.qr(jacobian.T, mode="r", pivoting=True)[1][:rank]).astype(int)
-    columns = linalg.qr(jacobian, mode="r", pivoting=True)[1][:rank].astype(int)
+    columns = independent_rows(jacobian[rows].T, tolerance=0.0)
     return rows, columns, np.setdiff1d(everything, columns)
 
 
@@ -41,34 +40,41 @@ class LinearCompletion(nn.Module):
         super().__init__()
         problem, scale = task.problem, task.units.scale
         equalities = task.region.equalities
-        rows, dependent, self.free = partition(equalities.matrix * scale)
+        rows, dependent, self.free = partition(equalities.dense_matrix * scale)
         solve = np.zeros((len(equalities), problem.n_variables))
-        solve[np.ix_(rows, dependent)] = np.linalg.inv(equalities.matrix[np.ix_(rows, dependent)]).T
+        solve[np.ix_(rows, dependent)] = np.linalg.inv(
+            equalities.dense_matrix[np.ix_(rows, dependent)]
+        ).T
         self.spread = (
-            np.eye(problem.n_variables)[self.free] - equalities.matrix.T[self.free] @ solve
+            np.eye(problem.n_variables)[self.free] - equalities.dense_matrix.T[self.free] @ solve
         )
         self.offset, self.slope = equalities.offset @ solve, equalities.dense_slope().T @ solve
 
         basis = self.spread.T * scale[self.free]
         faces = Faces(task.region, basis, problem.tolerance)
         self.normals = self.spread @ faces.matrix
-        self.room = faces.offset - self.offset @ faces.matrix
-        self.room_slope = np.zeros((max(len(faces.slope), len(self.slope)), len(self.room)))
-        self.room_slope[: len(faces.slope)] += faces.slope
-        self.room_slope[: len(self.slope)] -= self.slope @ faces.matrix
+        self.slack = faces.offset - self.offset @ faces.matrix
+        self.slack_slope = np.zeros((max(len(faces.slope), len(self.slope)), len(self.slack)))
+        self.slack_slope[: len(faces.slope)] += faces.slope
+        self.slack_slope[: len(self.slope)] -= self.slope @ faces.matrix
+        # Only the known parameters, which end each row of X, have a slope.
+        n_unknown = problem.n_parameters - task.n_known
+        self.slope, self.slack_slope = self.slope[n_unknown:], self.slack_slope[n_unknown:]
         self.moves = faces.moves[:, self.free]
         self.has_inequalities = bool(faces.gram.any())
         self.stable_step = 1 / np.linalg.norm(faces.gram, 2) if self.has_inequalities else 0.0
 
     def forward(self, partial: Tensor, rows: Tensor) -> Tensor:
         x = partial @ ops.like(self.spread, partial) + ops.like(self.offset, partial)
-        return x + rows @ ops.like(self.slope, rows) if len(self.slope) else x
+        return (
+            x + rows[:, -len(self.slope) :] @ ops.like(self.slope, rows) if len(self.slope) else x
+        )
 
     def violation_descent(self, partial: Tensor, rows: Tensor) -> Tensor:
         """The gradient of half the squared violation, as a move of the free variables."""
-        excess = partial @ ops.like(self.normals, partial) - ops.like(self.room, partial)
-        if len(self.room_slope):
-            excess = excess - rows @ ops.like(self.room_slope, rows)
+        excess = partial @ ops.like(self.normals, partial) - ops.like(self.slack, partial)
+        if len(self.slack_slope):
+            excess = excess - rows[:, -len(self.slack_slope) :] @ ops.like(self.slack_slope, rows)
         return excess.relu() @ ops.like(self.moves, partial)
 
 
@@ -77,7 +83,7 @@ class NewtonCompletion(nn.Module):
 
     def __init__(self, task: Task) -> None:
         super().__init__()
-        self.problem, self.known, units = task.problem, task.known, task.units
+        self.problem, self.n_known, units = task.problem, task.n_known, task.units
         self.placeholder, self.scale = task.y[:1].copy(), units.scale
         self.inequalities, equalities = map(np.flatnonzero, task.restorable)
         self.lengths = units.inequalities[self.inequalities]
@@ -125,7 +131,7 @@ class NewtonCompletion(nn.Module):
         return (slope * scale).clamp(-3.0, 3.0) * scale
 
     def _params(self, rows: Tensor) -> Tensor:
-        return rows if self.known else ops.like(self.placeholder, rows).expand(len(rows), -1)
+        return with_known(ops.like(self.placeholder, rows), rows, self.n_known)
 
     def _join(self, partial: Tensor, rest: Tensor) -> Tensor:
         return torch.cat([partial, rest], 1)[:, self.order]

@@ -8,7 +8,7 @@ from estimators.feasibility.base import Layer
 from estimators.methods.base import Method
 from estimators.methods.basins import add_basins
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
-from estimators.methods.refinement import Refined, Refinement, can_refine
+from estimators.methods.refinement import Refined, Refinement
 from estimators.methods.stochastic import train_for_uncertainty
 from estimators.task.parameter_model import estimates, fit_parameter_model
 from estimators.task.task import Task
@@ -40,9 +40,9 @@ class Direct(Method):
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
         geometry = Geometry(task, layer)
-        if not (task.known or mean_is_enough(task)):
+        if not (task.known or task.problem.mean_suffices):
             return train_for_uncertainty(task, layer, geometry)
-        refine = self.refine and can_refine(layer)
+        refine = self.refine and layer.projects
         hidden, steps = ((64,), 700) if refine else ((128, 128), 2000)
         params = torch.tensor(estimates(task))
         predictor: nn.Module = nn.Identity()
@@ -89,27 +89,13 @@ def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement
     return refinement
 
 
-def mean_is_enough(task: Task) -> bool:
-    """Whether the cost is affine in the parameters, less any term free of the decision."""
-    if any(map(np.any, task.problem.uncertain_constraints)):
-        return False
-    if task.problem.quadratic_cost is not None:
-        return True
-    optima, rng, cost = task.units.optima, task.rng, task.problem.cost
-    x, other = optima[rng.integers(len(optima), size=(2, 256))]
-    first, second = task.y[rng.integers(len(task.y), size=(2, 256))]
-    with np.errstate(all="ignore"):
-        gaps = [cost(x, p) - cost(other, p) for p in (first, second, (first + second) / 2)]
-    bend = np.abs(gaps[0] + gaps[1] - 2 * gaps[2]).max()
-    return bool(bend <= 1e-6 * np.abs(gaps).max())
-
-
 class _BlendingLearner(ProjectedLearner):
     """Needs no labels, so it trains on blends of the rows: an endless supply of new cases."""
 
     mean: Tensor
     low: Tensor
     high: Tensor
+    may_constrain: Tensor
 
     def __init__(
         self, task: Task, layer: Layer, model: nn.Module, geometry: Geometry, params: Tensor
@@ -118,17 +104,18 @@ class _BlendingLearner(ProjectedLearner):
         self.register_buffer("mean", params.mean(0))
         self.register_buffer("low", params.amin(0))
         self.register_buffer("high", params.amax(0))
-        self.in_constraints = any(map(np.any, task.problem.uncertain_constraints))
+        problem = task.problem
+        start = 0 if any(map(np.any, problem.uncertain_constraints)) else problem.n_unknown
+        self.register_buffer("may_constrain", torch.arange(problem.n_parameters) >= start)
 
     def blend(self, params: Tensor) -> Tensor:
         """New parameters, each made of two rows."""
         share, others = torch.rand_like(params[:, :1]), params.roll(1, 0)
-        if self.in_constraints:
-            # Only between two rows is a convex problem sure to stay feasible.
-            return params.lerp(others, share**3 / 2)
         # A rotation keeps the mean and the covariance.
         turned = (params - self.mean) * share.cos() + (others - self.mean) * share.sin()
-        return (self.mean + turned).clamp(self.low, self.high)
+        turned = (self.mean + turned).clamp(self.low, self.high)
+        # Only between two rows is a convex problem sure to stay feasible.
+        return torch.where(self.may_constrain, params.lerp(others, share**3 / 2), turned)
 
     def forward(self, *batch: Tensor) -> Tensor:
         params = self.blend(batch[1])

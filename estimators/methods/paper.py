@@ -45,8 +45,8 @@ def bounded_network(task: Task) -> nn.Module:
     width = np.where(upper > lower, np.minimum(units.scale, (upper - lower) / 8), units.scale)
     # Start where the clipped output is the typical decision, and reach well past the corners.
     centre = units.centre.copy()
-    for side, room in ((-1.0, units.centre - lower), (1.0, upper - units.centre)):
-        centre -= side * width * np.log1p(-np.exp(-np.maximum(room / width, 0.05)))
+    for side, distance in ((-1.0, units.centre - lower), (1.0, upper - units.centre)):
+        centre -= side * width * np.log1p(-np.exp(-np.maximum(distance / width, 0.05)))
     outputs = Standardize(centre, units.scale * np.where(bounded, 3.0, 1.0))
     network = task.network("bounded", HIDDEN, outputs)
     return nn.Sequential(network, SoftClip(lower, upper, width)) if bounded.any() else network

@@ -7,16 +7,14 @@ import torch
 from scipy import linalg
 from torch import Tensor, nn
 
-from estimators.feasibility.base import Layer
-from estimators.feasibility.closed_form import UnrestoredLayer
+from estimators.feasibility.base import Layer, Outcome
 from estimators.methods.base import DecisionLearner
 from estimators.methods.multipliers import penalty_weights
-from estimators.methods.refinement import can_refine
 from estimators.task.derivatives import cost_gradient, row_gradient
 from estimators.task.task import Task
 from estimators.training.networks import Standardize
 from ltof_gym import ops
-from ltof_gym.structure import row_lengths
+from ltof_gym.structure import RANK_TOLERANCE, row_lengths
 
 #: The step that measures the projection's derivative, as a share of the natural step.
 PROBE = 0.01
@@ -41,10 +39,10 @@ class Geometry:
     """
 
     def __init__(self, task: Task, layer: Layer) -> None:
-        self.is_covered = can_refine(layer) and all(map(np.all, task.restorable))
+        self.is_covered = layer.projects and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
-        matrix = task.region.equalities.matrix * units.scale
-        normals = linalg.orth((matrix / row_lengths(matrix)[:, None]).T, rcond=1e-10)
+        matrix = task.region.equalities.dense_matrix * units.scale
+        normals = linalg.orth((matrix / row_lengths(matrix)[:, None]).T, rcond=RANK_TOLERANCE)
 
         def along_equalities(moves: np.ndarray) -> np.ndarray:
             return moves - moves @ normals @ normals.T
@@ -63,9 +61,7 @@ class Geometry:
             # Penalties bring curvature of their own.
             self.step = min(self.step, 1.0)
         pushed = torch.tensor(units.optima - self.step * slope * units.scale)
-        outside = pushed - layer.project(
-            pushed, torch.tensor(units.params) if layer.known else None
-        )
+        outside = pushed - layer.project(pushed, layer.visible(torch.tensor(units.params)))
         beyond = (units.optima + outside.numpy()) / units.scale
         width = max(1.0, float(np.sqrt(beyond.var(0).mean())))
         self.outputs = Standardize(beyond.mean(0) * units.scale, width * units.scale)
@@ -89,7 +85,7 @@ class ProjectedLearner(DecisionLearner):
         restored = np.ones(task.n_constraints, bool)
         restored[task.constraint_places] = np.concatenate(task.restorable)
         self.softness = np.where(
-            restored & (not isinstance(layer, UnrestoredLayer)), SOFTNESS, 1e-12
+            restored & (layer.exact_outcome != Outcome.UNCHECKED), SOFTNESS, 1e-12
         )
 
     def forward(self, *batch: Tensor) -> Tensor:

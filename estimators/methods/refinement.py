@@ -1,26 +1,22 @@
 """A few projected gradient steps after the network, with step sizes chosen in `fit`."""
 
+from typing import Any
+
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.feasibility.closed_form import RescalingLayer, UnrestoredLayer
-from estimators.feasibility.polytope import PolytopeLayer
 from estimators.task.derivatives import cost_gradient
 from estimators.task.task import Task
 from ltof_gym import ops
+from ltof_gym.problems import Problem
+from ltof_gym.structure import as_operator
 
 MAX_STEPS, SCREENING_STEPS = 5, 2
 #: A further step, or basin, must save this share of the cost to be worth its time.
 WORTHWHILE = 1e-4
-
-
-def can_refine(layer: Layer) -> bool:
-    """Whether the layer's cheap projection lands on exactly the feasible set."""
-    if isinstance(layer, PolytopeLayer):
-        return layer.is_cheap and layer.is_whole
-    return layer.exact and not isinstance(layer, UnrestoredLayer | RescalingLayer)
 
 
 class Descent(nn.Module):
@@ -30,6 +26,7 @@ class Descent(nn.Module):
         super().__init__()
         self.problem, self.metric = task.problem, task.units.scale**2 / task.units.cost
         self.limit = 1e4 * task.units.scale
+        self.hessian = scaled_hessian(self.problem, self.metric)
 
     def context(self, params: Tensor) -> Tensor:
         """What every step needs of the parameters: for a quadratic cost, its linear term."""
@@ -42,10 +39,20 @@ class Descent(nn.Module):
             move = cost_gradient(self.problem, x, context) * ops.like(self.metric, x)
             # At the edge of its domain, as for entropy at 0, a cost has no finite slope.
             move = torch.where(move.isnan(), 0.0, move)
-        elif cost.hessian is not None:
-            move = torch.addmm(context, x, ops.like(cost.hessian * self.metric, x))
+        elif sparse.issparse(self.hessian):
+            move = context + ops.matvec(self.hessian, x)
+        elif self.hessian is not None:
+            move = torch.addmm(context, x, ops.like(self.hessian.T, x))
         # Projections lose digits far out, so wild parameters must not throw a row there.
         return ops.clip(move, -self.limit, self.limit)
+
+
+def scaled_hessian(problem: Problem, metric: np.ndarray) -> Any:
+    """The Hessian of a quadratic cost with each row times `metric`; `None` if there is none."""
+    cost = problem.quadratic_cost
+    if cost is None or cost.hessian is None:
+        return None
+    return as_operator(sparse.diags_array(metric) @ cost.sparse_hessian)
 
 
 class Refinement(nn.Module):
@@ -96,7 +103,7 @@ class Refinement(nn.Module):
 
     def project(self, x: Tensor, params: Tensor) -> Tensor:
         """The layer's projection."""
-        return self.layer.project(x, params if self.layer.known else None)
+        return self.layer.project(x, self.layer.visible(params))
 
     def choose_steps(self, x: Tensor, params: Tensor, natural_step: float, floor: float) -> None:
         """Add the step that lowers the mean cost most, for as long as one is worthwhile.

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from ltof_gym import ops
 from ltof_gym.problems import Problem
 
 
@@ -26,8 +25,7 @@ def row_jacobian(values: Tensor, x: Tensor) -> Tensor:
 def cost_gradient(problem: Problem, x: Tensor, params: Tensor) -> Tensor:
     """The gradient of each row's cost."""
     if (cost := problem.quadratic_cost) is not None:
-        slope = cost.linear_term(params)
-        return slope if cost.hessian is None else slope + ops.matvec(cost.hessian, x)
+        return cost.gradient(x, params)
     with torch.enable_grad():
         x = x.detach().requires_grad_()
         return row_gradient(problem.cost(x, params), x)

@@ -2,18 +2,19 @@
 
 import copy
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from numbers import Real
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.task.folds import Fold, last_block, make_folds
 from estimators.task.networks import ScaledNetwork, build_network, input_scaling, outputs_of
-from estimators.task.units import Units, measure_units
+from estimators.task.units import SOLVED_ROWS, Units, measure_units
 from estimators.training.learner import Learner, Schedule
 from estimators.training.loop import History, train
 from estimators.training.networks import Standardize
@@ -21,28 +22,55 @@ from ltof_gym import ops
 from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
 from ltof_gym.problems.base import Evaluation
-from ltof_gym.problems.solving import polyhedron
 from ltof_gym.solvers.polyhedron import Polyhedron
 
-MAX_VALIDATION_ROWS = 4096
 MIN_EPOCHS, MAX_EPOCHS = 4, 200
+#: With weights, `Task.split` holds a row of average weight this many times.
+COPIES = 4
+Result = TypeVar("Result")
 
 
 @dataclass(eq=False)
 class Task:
     """A problem, its data and the estimator's settings, with helpers that train on them.
 
-    It lives only as long as `fit`. Tensors in the problem's own units are float64.
+    It lives only as long as `fit`, and its fields never change: ``dataclasses.replace`` makes a
+    variant, which adds to the same `history`, `networks` and `findings`. Tensors in the problem's
+    own units are float64.
 
     Attributes
     ----------
     problem : Problem
-    X, y : ndarray
-        Features and true parameters. With `known`, both are the parameters.
+        The first stage, where the user's problem has recourse.
+    X : ndarray of shape (rows, n_inputs)
+        The features as finite numbers, in the user's order of rows, then the known parameters.
+    y : ndarray of shape (rows, n_parameters)
+        The true parameters, unknown and then known.
     known : bool
-        Whether `predict` will see the parameters.
-    networks : dict
-        Every network made by `network`, by name. On a warm start it begins with the last fit's.
+        Whether `predict` will see every parameter. `X` then equals `y`.
+    rng : Generator
+        The source of randomness beside torch's, which is seeded too.
+    history, networks, findings
+        What `train`, `network` and `report` have recorded. On a warm start, `networks` begins
+        with the last fit's.
+    sample_weight : ndarray of shape (rows,) or None
+    feature_names : list of str or None
+        The names of the columns of `X`, if it came from a table.
+    n_item_features : int
+        If not 0, `X` holds this many features for each unknown parameter in turn.
+    deadline : float
+        When `max_seconds` runs out, on ``time.perf_counter``.
+    network_recipe, rounding, forecaster, target_gap, cv, validation_fraction, epochs, \
+batch_size, learning_rate, callbacks, device, n_jobs
+        The estimator's arguments; the first is its `network`.
+
+    Examples
+    --------
+    >>> from ltof_gym.datasets import make_portfolio
+    >>> problem, X, y = make_portfolio(n_samples=50, n_assets=4, random_state=0)
+    >>> task = Task(problem, X, y, known=False, rng=np.random.default_rng(0))
+    >>> task.indices[1]
+    array([45, 46, 47, 48, 49])
     """
 
     problem: Problem
@@ -52,35 +80,73 @@ class Task:
     rng: np.random.Generator
     history: History = field(default_factory=History)
     networks: dict[str, ScaledNetwork] = field(default_factory=dict)
+    findings: dict[str, Any] = field(default_factory=dict)
+    sample_weight: np.ndarray | None = None
+    feature_names: list[str] | None = None
+    n_item_features: int = 0
+    deadline: float = math.inf
     network_recipe: Any = None
     rounding: Any = "auto"
+    forecaster: Any = "auto"
+    target_gap: float = 0.01
+    cv: Any = None
+    validation_fraction: float = 0.1
     epochs: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
-    validation_fraction: float = 0.1
+    callbacks: Sequence[Any] | None = None
     device: str = "cpu"
     n_jobs: int | None = None
+    _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_known(self) -> int:
+        """How many of the last columns, of both `X` and `y`, are known parameters."""
+        return self.problem.n_parameters if self.known else self.problem.n_known
 
     @cached_property
-    def indices(self) -> tuple[np.ndarray, np.ndarray]:
-        """The training rows and the validation rows; with very few rows they are the same."""
-        if not (isinstance(self.validation_fraction, Real) and 0 < self.validation_fraction < 1):
-            raise ValueError(
-                f"validation_fraction must be between 0 and 1, not {self.validation_fraction}."
-            )
+    def folds(self) -> list[Fold]:
+        """The training and validation rows of each fold of `cv`; by default contiguous blocks."""
+        return make_folds(self.cv, self.X, self.y)
+
+    @cached_property
+    def indices(self) -> Fold:
+        """The rows that networks train on, and the rows that select their best epoch."""
+        if self.cv is not None:
+            return self.folds[-1]
+        training, validation = last_block(len(self.X), self.validation_fraction)
+        if not self.known:
+            return training, validation
+        # With nothing to forecast nothing can leak, and sweeps of parameters come sorted.
         order = self.rng.permutation(len(self.X))
-        held = min(int(self.validation_fraction * len(order)), MAX_VALIDATION_ROWS)
-        return (order[held:], order[:held]) if held else (order, order)
+        return order[training], order[validation]
 
     def split(self, *arrays: Any) -> tuple[list[Tensor], list[Tensor]]:
-        """Arrays with one row for each row of `X`, as training and validation tensors."""
-        training, validation = ([torch.as_tensor(a[i]) for a in arrays] for i in self.indices)
+        """Arrays with one row for each row of `X`, as training and validation tensors.
+
+        Rows recur in proportion to `sample_weight`, so a plain mean over them is the weighted one.
+        """
+        parts = (_repeated_by_weight(rows, self.sample_weight) for rows in self.indices)
+        training, validation = ([torch.as_tensor(a[rows]) for a in arrays] for rows in parts)
         return training, validation
+
+    def report(self, **entries: Any) -> None:
+        """Add numbers or text to the estimator's ``report_``."""
+        self.findings.update(entries)
 
     @cached_property
     def units(self) -> Units:
         """The typical sizes of the variables, the cost and the constraints."""
-        return measure_units(self.problem, self.y, self.rng)
+        # Solved validation rows also tell how far the fit is from the optimum.
+        rows = (
+            np.concatenate(self.indices[::-1]) if self.known else self.rng.permutation(len(self.y))
+        )
+        return measure_units(self.problem, self.y[rows[:SOLVED_ROWS]], self.rng)
+
+    @property
+    def has_units(self) -> bool:
+        """Whether `units` has been measured, so that reading it solves nothing."""
+        return "units" in vars(self)
 
     @cached_property
     def prices(self) -> np.ndarray:
@@ -101,7 +167,12 @@ class Task:
     @cached_property
     def region(self) -> Polyhedron:
         """The bounds, and the linear rows that can be checked when deciding."""
-        return polyhedron(self.problem, self.known)
+        problem = self.problem
+        rows = problem.linear_inequalities, problem.linear_equalities
+        inequalities, equalities = rows if self.known else problem.certain_rows
+        return Polyhedron(
+            problem.lower, problem.upper, problem.integrality, equalities, inequalities
+        )
 
     @cached_property
     def feature_scaling(self) -> nn.Module:
@@ -113,18 +184,21 @@ class Task:
         name: str,
         hidden: Sequence[int],
         outputs: Standardize | None = None,
-        inputs: Standardize | None = None,
+        inputs: nn.Module | None = None,
     ) -> ScaledNetwork:
         """A network between raw units; on a warm start, the last fit's network of this name.
 
-        By default it reads `X` and writes a decision. The estimator's `network` argument
-        replaces `hidden` in every network that reads `X`.
+        By default it reads `X` and writes a decision, and the estimator's `network` argument
+        replaces `hidden`. `inputs` is the `Standardize` of other rows, or any module over `X`.
         """
         if name not in self.networks:
             outputs = outputs or Standardize(self.units.centre, self.units.scale)
             custom = inputs is None and self.network_recipe is not None
-            scaling = inputs or copy.deepcopy(self.feature_scaling)
-            width = len(inputs.centre) if inputs else outputs_of(scaling, self.X[:1]).shape[1]
+            scaling = copy.deepcopy(self.feature_scaling) if inputs is None else inputs
+            if isinstance(scaling, Standardize):
+                width = len(scaling.centre)
+            else:
+                width = outputs_of(scaling, self.X[:1]).shape[1]
             body = build_network(
                 self.network_recipe if custom else hidden, width, len(outputs.scale)
             )
@@ -168,9 +242,14 @@ class Task:
         """
         cost, inequalities, equalities = self.problem.evaluate(x, params)
         violations = torch.cat([inequalities.relu(), equalities.abs()], 1)
-        if (violations > self.problem.tolerance).any():
+        if (violations > ops.like(self._negligible, x)).any():
             cost = cost + violations @ ops.like(self.prices[: violations.shape[1]], x)
         return cost / self.units.cost
+
+    @cached_property
+    def _negligible(self) -> np.ndarray:
+        """The violations that are too small to be worth solving for `prices`."""
+        return self.problem.tolerance * self.constraint_lengths[self.constraint_places]
 
     def train(
         self,
@@ -195,7 +274,30 @@ class Task:
             _first(self.learning_rate, learning_rate),
             **schedule,
         )
-        train(learner, *rows, plan, self.history, stage=stage, device=self.device)
+        # Half of the time that is left stays for the stages after this one.
+        deadline = (time.perf_counter() + self.deadline) / 2
+        options: dict[str, Any] = {"device": self.device, "callbacks": self.callbacks}
+        train(learner, *rows, plan, self.history, stage=stage, deadline=deadline, **options)
+
+
+def once_per_task(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
+    """Make a function of a task compute its result on the first call only."""
+
+    @wraps(function)
+    def cached(task: Task) -> Result:
+        if function not in task._results:
+            task._results[function] = function(task)
+        return task._results[function]
+
+    return cached
+
+
+def _repeated_by_weight(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    """Systematic resampling: each row's count is within one of its share."""
+    if weights is None:
+        return rows
+    ends = np.rint(COPIES * np.cumsum(weights[rows] / weights[rows].mean())).astype(int)
+    return rows.repeat(np.diff(ends, prepend=0))
 
 
 def _first(setting: Any, default: Any) -> Any:

@@ -39,10 +39,10 @@ class Units:
 
 
 def measure_units(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> Units:
-    """Solve a few rows of `params`, and probe the problem around their optima."""
+    """Solve the first few rows of `params`, and probe the problem around their optima."""
     quick = copy.copy(problem)
     quick.n_starts = 1
-    sample = params[rng.permutation(len(params))[:SOLVED_ROWS]]
+    sample = params[:SOLVED_ROWS]
     solution = quick.solve(sample, n_jobs=1, cache=False)
     if not solution.solved.any():
         solution = problem.solve(sample[:4])

@@ -1,17 +1,36 @@
 """The saveable parts of decision estimators."""
 
-from estimators.storage.schema import Part, Retired
+from estimators.storage.schema import Fields, Part, Retired, Upgrade, changing
+
+#: What `DecisionEstimator` keeps in every subclass.
+SHARED = (
+    "problem random_state known_ n_features_in_ feature_names_in_ parameter_names_ encoder_ "
+    "decision_names_ problem_ fit_seconds_ history_ report_ _labels? _sklearn_output_config?"
+)
+
+
+def estimator_part(tag: str, path: str, fields: str, upgrade: Upgrade = dict) -> Part:
+    """The part of a `DecisionEstimator`, from its own fields and their upgrade from version 1."""
+    return Part(tag, path, f"{SHARED} {fields}", (lambda saved: upgrade(_with_shared(saved)),))
+
+
+def _with_shared(fields: Fields) -> Fields:
+    return fields
+
 
 PARTS: list[Part | Retired] = [
     Part(
         "decider", "estimators.decisions.pipeline:Decider", "model layer refinement predictor whole"
     ),
-    Part(
+    estimator_part(
         "ltof_regressor",
         "estimators.decisions.regressor:LtOFRegressor",
-        "problem method feasibility rounding network epochs batch_size learning_rate "
-        "validation_fraction warm_start device n_jobs random_state known_ n_features_in_ "
-        "parameter_names_ method_ feasibility_ problem_ fit_seconds_ runner_ parameter_runner_ "
-        "networks_ history_ feature_names_in_ _labels? _sklearn_output_config?",
+        "method feasibility rounding forecaster target_gap network epochs batch_size learning_rate "
+        "cv validation_fraction max_seconds callbacks real_values warm_start device n_jobs method_ "
+        "feasibility_ runner_ parameter_runner_ networks_",
+        changing(
+            add={"forecaster": "auto", "target_gap": 0.01, "real_values": ()}
+            | dict.fromkeys(("cv", "max_seconds", "callbacks"))
+        ),
     ),
 ]

@@ -1,13 +1,37 @@
 """The saveable parts of decision methods and feasibility layers."""
 
-from estimators.storage.schema import Part, Retired
+import numpy as np
+
+from estimators.storage.schema import Fields, Part, Retired, changing
+
+FIXED_TOTAL = {"slope": np.zeros((0, 1)), "exact": True, "allowance": 0.0}
+
+
+def _with_allowances(fields: Fields) -> Fields:
+    limits = fields["limits"] + fields["problem"].tolerance
+    return changing(drop="is_large")(fields) | {"limits": limits}
+
+
+def _with_hessian(fields: Fields) -> Fields:
+    from estimators.methods.refinement import scaled_hessian
+
+    hessian = scaled_hessian(fields["problem"], fields["metric"])
+    return changing(add={"hessian": hessian}, drop="tangent")(fields)
+
+
+def _with_known_count(fields: Fields) -> Fields:
+    n_known = fields["placeholder"].shape[1] if fields["known"] else 0
+    return changing(add={"n_known": n_known}, drop="known")(fields)
+
 
 PARTS: list[Part | Retired] = [
     Part("budget", "estimators.feasibility.budget:Budget"),
     Part(
         "budget_layer",
         "estimators.feasibility.budget:BudgetLayer",
-        "weights pull ends columns clip problem known placeholder applies total is_equality",
+        "weights direction ends columns clip problem known placeholder applies total slope "
+        "is_equality exact allowance",
+        (changing(rename={"pull": "direction"}, add=FIXED_TOTAL),),
     ),
     Part("box", "estimators.feasibility.closed_form:Box"),
     Part(
@@ -44,7 +68,8 @@ PARTS: list[Part | Retired] = [
         "estimators.feasibility.iterative:IterativeLayer",
         "matrix offset slope inverse linearization problem known placeholder applies varies "
         "exact faces sides limits limit_slope is_whole few_rows is_cheap max_iter scale runner "
-        "is_large? batch_size?",
+        "batch_size?",
+        (_with_allowances,),
     ),
     Part(
         "constraint_linearization",
@@ -56,18 +81,21 @@ PARTS: list[Part | Retired] = [
         "polytope_layer",
         "estimators.feasibility.polytope:PolytopeLayer",
         "matrix offset slope inverse problem known placeholder applies varies exact faces sides "
-        "limits limit_slope is_whole few_rows is_cheap is_large? batch_size?",
+        "limits limit_slope is_whole few_rows is_cheap batch_size?",
+        (_with_allowances,),
     ),
     Part(
         "linear_completion",
         "estimators.methods.completion:LinearCompletion",
-        "free spread offset slope normals room room_slope moves has_inequalities stable_step",
+        "free spread offset slope normals slack slack_slope moves has_inequalities stable_step",
+        (changing(rename={"room": "slack", "room_slope": "slack_slope"}),),
     ),
     Part(
         "newton_completion",
         "estimators.methods.completion:NewtonCompletion",
-        "problem known placeholder scale inequalities lengths start dependent free equalities "
+        "problem n_known placeholder scale inequalities lengths start dependent free equalities "
         "order has_inequalities stable_step unrolls",
+        (_with_known_count,),
     ),
     Part(
         "dc3_network",
@@ -79,7 +107,12 @@ PARTS: list[Part | Retired] = [
     Part("ld", "estimators.methods.ld:LD", "loss rho initial multipliers_"),
     Part("soft_clip", "estimators.methods.paper:SoftClip", "lower upper width has_lower has_upper"),
     Part("pdl", "estimators.methods.pdl:PDL", "rho growth shrink max_rho rhos_"),
-    Part("descent", "estimators.methods.refinement:Descent", "problem metric tangent? limit"),
+    Part(
+        "descent",
+        "estimators.methods.refinement:Descent",
+        "problem metric hessian limit",
+        (_with_hessian,),
+    ),
     Part("refined", "estimators.methods.refinement:Refined", "predictor proxy refinement"),
     Part(
         "refinement",

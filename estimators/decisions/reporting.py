@@ -1,0 +1,25 @@
+"""A fit's validation cost beside the solver's."""
+
+import numpy as np
+
+from estimators.decisions.pipeline import Decider
+from estimators.task.task import Task
+from estimators.training.report import Report
+
+#: The validation rows that are decided where none has been solved. A decision may take seconds.
+UNSOLVED_ROWS = 8
+
+
+def validation_report(task: Task, decider: Decider) -> Report:
+    """The mean cost on a few validation rows, beside their optima where `fit` has solved them."""
+    problem, rows, figures = decider.whole or task.problem, task.indices[1], {}
+    X, params = task.X[rows[:UNSOLVED_ROWS]], task.y[rows[:UNSOLVED_ROWS]]
+    if task.known and task.has_units:
+        X = params = task.units.params[: len(rows)]
+        figures["solver"] = task.problem.cost(task.units.optima[: len(rows)], params).mean()
+    x = decider.decide(X).x
+    decided = ~np.isnan(x).any(1)
+    with np.errstate(all="ignore"):
+        costs = problem.cost(x[decided], params[decided]) if decided.any() else np.full(1, np.nan)
+    figures = {"network": costs.mean()} | figures
+    return Report("mean cost", figures, "network", rows=len(x), failed=int((~decided).sum()))
