@@ -194,6 +194,11 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             yield rng
         self.problem_ = self.problem
 
+    @property
+    def _width(self) -> int:
+        """How many columns the rows have that `_decide`, `_estimate` and `_step` read."""
+        return self.n_features_in_
+
     def _own_input_names(self) -> list[str] | None:
         return self.parameter_names_ if self.known_ else None
 
