@@ -6,7 +6,7 @@ from .decisions.baselines.epo import EPORegressor as EPORegressor
 from .decisions.baselines.safety_margins import SafetyMarginRegressor as SafetyMarginRegressor
 from .decisions.baselines.two_stage import TwoStageRegressor as TwoStageRegressor
 from .decisions.regressor import LtOFRegressor as LtOFRegressor
-from .runtime.c_source import export_c as export_c
+from .runtime.c_files import export_c as export_c
 from .runtime.onnx_file import export_onnx as export_onnx
 from .storage.file import load as load
 from .storage.file import save as save

@@ -1,9 +1,8 @@
-"""The program that an exported file must compute."""
+"""The program that an exported file must compute, and the names of its columns."""
 
 from typing import Any
 
-from sklearn.utils.validation import check_is_fitted
-
+from estimators._validation import input_names
 from estimators.runtime.program import Program, UntraceableError
 from estimators.runtime.tracing import trace
 
@@ -16,16 +15,18 @@ def exact_program(estimator: Any) -> Program:
             f"{name} can't be exported: only a neural estimator of this library that predicts "
             "without a solver can. Those scale their own inputs, so they need no Pipeline."
         )
-    check_is_fitted(estimator)
+    module = estimator._exact_module()
     try:
-        return trace(estimator._exact_module(), estimator.n_features_in_)
+        return trace(module, estimator.n_features_in_, getattr(module, "may_be_missing", ()))
     except UntraceableError as error:
         raise ValueError(f"This {name}'s network can't be exported, because {error}.") from error
 
 
 def column_names(estimator: Any) -> dict[str, list[str]]:
-    """The names of the input and output columns, where the estimator knows them."""
-    names = {"inputs": getattr(estimator, "feature_names_in_", None), "outputs": None}
-    if hasattr(estimator, "get_feature_names_out"):
-        names["outputs"] = estimator.get_feature_names_out()
-    return {side: list(map(str, found)) for side, found in names.items() if found is not None}
+    """The "inputs" and "outputs", and a "legend" where labels or dates stand as numbers."""
+    inputs = input_names(estimator) or [f"x{index}" for index in range(estimator.n_features_in_)]
+    is_policy = hasattr(estimator, "system_")
+    outputs = estimator.system_.action_names if is_policy else estimator.get_feature_names_out()
+    names = {"inputs": list(map(str, inputs)), "outputs": list(map(str, outputs))}
+    legend = getattr(estimator, "_export_legend", list)()
+    return names | ({"legend": legend} if any(legend) else {})

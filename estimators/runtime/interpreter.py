@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numba import float64, int64, njit, uint64
 
-from estimators.runtime.program import OPERATIONS, Program, narrowest
+from estimators.runtime.program import JUMPS, OPERATIONS, Program, narrowest
 from ltof_gym._core.compiled import compiled
 from ltof_gym.solvers.native.active_set import Faces, project_onto_faces
 from ltof_gym.solvers.native.few_rows import project_onto_few_rows
@@ -23,7 +23,8 @@ _CODES = (*OPERATIONS, "linear32", "dots", "dots32")
 (
     GATHER, WHERE, ABS, SQRT, EXP, LOG, TANH, SIN, COS, ERF, FLOOR, ROUND,
     ADD, SUB, MUL, DIV, POW, MAX, MIN, LT, LE, EQ,
-    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, PROJECT, LINEAR32, DOTS, DOTS32,
+    SUM, AMAX, CUMSUM, SORT, WATER_LEVEL, LINEAR, TREES, PROJECT, LOOP, WHILE, REPEAT,
+    LINEAR32, DOTS, DOTS32,
 ) = range(len(_CODES))  # fmt: skip
 ONE, FOUR, HEADER, FIELDS = map(np.uint64, (1, 4, 5, 8))
 #: A matrix with fewer outputs than this is applied by inner products, not by adding its rows.
@@ -38,12 +39,16 @@ _reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
 
 def assemble(program: Program) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The code, the initial memory and the matrices of a compacted program."""
-    steps = [step for step in program.instructions if step.operation != "constant"]
+    steps = program.steps
     code = [len(steps), program.n_inputs, program.output[0], len(program.output), program.size]
     matrices = _Matrices()
     # Lists of numbers that do not fit an instruction's fields follow the instructions.
-    lists: list[int] = []
+    lists = np.isin(np.arange(program.n_inputs), program.may_be_missing).tolist()
+    # A loop's instructions find one another by the address of its state.
+    first = {step.start: i for i, step in enumerate(steps) if step.operation == "loop"}
+    last = {step.operands[1][0]: i for i, step in enumerate(steps) if step.operation == "repeat"}
     for step in steps:
+        out, size = step.start, step.size
         name, (a, b, c) = step.operation, ([x[0] for x in step.operands] + [0] * 3)[:3]
         following = int(HEADER + FIELDS * len(steps)) + len(lists)
         if name == "gather":
@@ -55,14 +60,20 @@ def assemble(program: Program) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
                 name, matrix = "dots", matrix.T
             c = matrices.place(matrix)
             name += "32" if matrix.dtype == np.float32 else ""
+        elif name == "trees":
+            c, (columns, thresholds), leaves = following, step.splits, narrowest(step.values)
+            tables = columns.astype(np.uint32), thresholds, leaves
+            lists += [*columns.shape, *map(matrices.place, tables), leaves.dtype == np.float32]
+        elif name in JUMPS:
+            out, size, c = b, len(step.operands[1]), (last if name == "while" else first)[b] + 1
         elif step.projector is not None:
             c = following
             lists += [isinstance(step.projector, Faces), len(step.operands[1])]
             for table in step.projector.tables():
                 lists += [matrices.place(table), *table.shape]
         groups = len(step.operands[0]) // step.group
-        code += [_CODES.index(name), step.start, step.size, a, b, c, groups, step.group]
-    scratch = np.zeros(max((step.group for step in steps), default=0))
+        code += [_CODES.index(name), out, size, a, b, c, groups, step.group]
+    scratch = np.zeros(max((max(step.group, len(step.values)) for step in steps), default=0))
     memory = np.concatenate([program.constants()[1], scratch])
     return np.array(code + lists, dtype=np.uint64), memory, np.concatenate(matrices.blocks)
 
@@ -179,6 +190,47 @@ def _water_level(m: Numbers, x: Address, length: Address) -> float:
 
 
 @_kernel
+def _find_leaves(
+    code: Numbers, at: Address, m: Numbers, x: Address, matrices: Numbers, scratch: Address
+) -> None:
+    # All trees descend one level at a time, so that their loads overlap.
+    node, columns = m.view(np.uint64), matrices.view(np.uint32)
+    count, splits = code[at], code[at + ONE]
+    column, threshold = code[at + uint64(2)], code[at + uint64(3)]
+    for tree in range(count):
+        node[scratch + tree] = 0
+    while node[scratch] < splits:
+        for tree in range(count):
+            k = node[scratch + tree]
+            split = tree * splits + k
+            right = m[x + uint64(columns[column + split])] > matrices[threshold + split]
+            node[scratch + tree] = k + k + ONE + uint64(right)
+    for tree in range(count):
+        node[scratch + tree] += tree * (splits + ONE) - splits
+
+
+@_reordering
+def _sum_leaves(
+    m: Numbers, out: Address, n: Address, count: Address, leaves: Numbers, first: Address,
+    scratch: Address,
+) -> None:  # fmt: skip
+    reached = m.view(np.uint64)
+    if n < FOUR:
+        for i in range(n):
+            total = 0.0
+            for tree in range(count):
+                total += leaves[first + reached[scratch + tree] * n + i]
+            m[out + i] = total
+        return
+    for i in range(n):
+        m[out + i] = 0.0
+    for tree in range(count):
+        leaf = first + reached[scratch + tree] * n
+        for i in range(n):
+            m[out + i] += leaves[leaf + i]
+
+
+@_kernel
 def _table(code: Numbers, at: int, matrices: Numbers) -> Numbers:
     start, height, width = int64(code[at]), int64(code[at + 1]), int64(code[at + 2])
     return matrices[start : start + height * width].reshape(height, width)
@@ -203,8 +255,10 @@ def _project(
 @njit(inline="always")
 def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
     narrow, scratch = matrices.view(np.float32), code[4]
-    for step in range(code[0]):
+    step = uint64(0)
+    while step < code[0]:
         at = HEADER + step * FIELDS
+        step += ONE
         op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
         a, b, c = code[at + uint64(3)], code[at + FOUR], code[at + uint64(5)]
         if op == GATHER:
@@ -273,6 +327,12 @@ def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
         elif op == ERF:
             for i in range(n):
                 m[out + i] = math.erf(m[a + i])
+        elif op == WHILE:
+            step = step if m[a] != 0 else c
+        elif op == LOOP or op == REPEAT:  # noqa: SIM109
+            for i in range(n):
+                m[out + i] = m[a + i]
+            step = step if op == LOOP else c
         elif op == PROJECT:
             _project(code, m, matrices, int64(out), int64(n), int64(a), int64(b), int64(c))
         else:
@@ -285,6 +345,12 @@ def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
                     m[out] = _largest(m, a, length)
                 elif op == WATER_LEVEL:
                     m[out] = _water_level(m, a, length)
+                elif op == TREES:
+                    _find_leaves(code, c, m, a, matrices, scratch)
+                    if code[c + uint64(5)]:
+                        _sum_leaves(m, out, n, code[c], narrow, code[c + FOUR], scratch)
+                    else:
+                        _sum_leaves(m, out, n, code[c], matrices, code[c + FOUR], scratch)
                 elif op == SUM or op == CUMSUM:  # noqa: SIM109
                     total = 0.0
                     for k in range(length):
@@ -306,10 +372,11 @@ def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
 
 def _run(code: Numbers, m: Numbers, matrices: Numbers, rows: Numbers, results: Numbers) -> bool:
     n_inputs, output, n_outputs = code[1], code[2], code[3]
+    may_be_missing = HEADER + code[0] * FIELDS
     for row in range(uint64(len(rows)) // n_inputs):
         for i in range(n_inputs):
             m[i] = rows[row * n_inputs + i]
-            if not np.isfinite(m[i]):
+            if not np.isfinite(m[i]) and not (np.isnan(m[i]) and code[may_be_missing + i]):
                 return False
         _execute(code, m, matrices)
         for i in range(n_outputs):

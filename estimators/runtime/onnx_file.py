@@ -1,13 +1,22 @@
 """Writing a program as an ONNX graph."""
 
+import itertools
 import json
 import os
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
 from estimators.runtime.exportable import column_names, exact_program
-from estimators.runtime.program import GROUPED, Instruction, Program, UntraceableError, narrowest
+from estimators.runtime.program import (
+    GROUPED,
+    JUMPS,
+    Instruction,
+    Program,
+    UntraceableError,
+    narrowest,
+)
 from ltof_gym._core.extras import require
 from ltof_gym._core.files import write_atomically
 
@@ -21,6 +30,8 @@ def export_onnx(estimator: Any, path: str | os.PathLike[str]) -> None:
     The graph holds the scaling, the network, and the feasibility, rounding and safety steps. Its
     input ``"X"`` and output ``"output"`` are float64 rows, as for `predict`. Column names are in
     the metadata under ``"columns"``, as JSON.
+
+    A row with NaN or infinity where `predict` would refuse it gives NaN in every output.
 
     Parameters
     ----------
@@ -42,8 +53,15 @@ def to_onnx(program: Program) -> Any:
     onnx = require("onnx", "export")
     graph = _Graph(onnx, program)
     for step in program.instructions:
-        graph.blocks[step.start] = (graph.translate(step), step.size)
-    graph.nodes.append(onnx.helper.make_node("Identity", [graph.rows(program.output)], ["output"]))
+        if step.operation == "constant":
+            graph.blocks[step.start] = (graph.initializer(step.values[None]), step.size)
+    graph.extend(iter(program.steps))
+    allowed = np.isin(np.arange(program.n_inputs), program.may_be_missing)
+    given = graph.node("Where", graph.node("And", graph.node("IsNaN", "X"), allowed), 0.0, "X")
+    # Zero for a finite row and NaN otherwise. Comparisons would turn NaN into a valid integer.
+    poison = graph.node("ReduceSum", graph.node("Sub", given, given), [1])
+    result = [graph.rows(program.output), poison]
+    graph.nodes.append(onnx.helper.make_node("Add", result, ["output"]))
     inputs, outputs = (
         [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.DOUBLE, ["rows", width])]
         for name, width in (("X", program.n_inputs), ("output", len(program.output)))
@@ -63,6 +81,7 @@ class _Graph:
         self.onnx = onnx
         self.nodes: list[Any] = []
         self.initializers: list[Any] = []
+        self.numbers = itertools.count()
         self.blocks = {0: ("X", program.n_inputs)}
         self.constant = program.constants()[0]
         self.owner = np.zeros(program.size, dtype=int)
@@ -73,7 +92,7 @@ class _Graph:
 
     def node(self, kind: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> str:
         names = [x if isinstance(x, str) else self.initializer(np.asarray(x)) for x in inputs]
-        results = [f"{kind}_{len(self.nodes)}_{index}" for index in range(outputs)]
+        results = [f"{kind}_{next(self.numbers)}" for _ in range(outputs)]
         self.nodes.append(self.onnx.helper.make_node(kind, names, results, **attributes))
         return results[0]
 
@@ -102,10 +121,62 @@ class _Graph:
             self.node("Expand", name, self.column_shape) if self.constant[addresses].all() else name
         )
 
+    def extend(self, steps: Iterator[Instruction]) -> np.ndarray | None:
+        """Translate `steps` up to the next jump, and return that jump's first operand."""
+        for step in steps:
+            if step.operation in JUMPS:
+                return step.operands[0]
+            name = self.loop(step, steps) if step.operation == "loop" else self.translate(step)
+            self.blocks[step.start] = (name, step.size)
+        return None
+
+    def loop(self, step: Instruction, steps: Iterator[Instruction]) -> str:
+        """A Loop that goes on while any row does, and leaves the other rows' state as it is."""
+        kinds = self.onnx.TensorProto
+        state = f"state_{next(self.numbers)}"
+        self.blocks[step.start] = (state, step.size)
+
+        def until_jump() -> str:
+            return self.rows(cast(np.ndarray, self.extend(steps)))
+
+        def one_pass() -> dict[str, int]:
+            running = until_jump()
+            stopped = self.node("Equal", running, 0.0)
+            any_runs = self.node("Greater", self.node("ReduceSum", running, keepdims=0), 0.0)
+            update = self.subgraph(
+                lambda: {self.node("Where", stopped, state, until_jump()): kinds.DOUBLE}
+            )
+            keep = self.subgraph(lambda: {self.node("Identity", state): kinds.DOUBLE})
+            following = self.node("If", any_runs, then_branch=update, else_branch=keep)
+            return {any_runs: kinds.BOOL, following: kinds.DOUBLE}
+
+        inputs = {f"{state}_pass": kinds.INT64, f"{state}_runs": kinds.BOOL, state: kinds.DOUBLE}
+        initial = self.rows(step.operands[0])
+        return self.node("Loop", "", True, initial, body=self.subgraph(one_pass, inputs))
+
+    def subgraph(
+        self, build: Callable[[], dict[str, int]], inputs: dict[str, int] | None = None
+    ) -> Any:
+        """The graph of the nodes that `build` adds. It and `inputs` give names with their types."""
+        outer, self.nodes = self.nodes, []
+        helper, double = self.onnx.helper, self.onnx.TensorProto.DOUBLE
+        sides = [
+            [
+                helper.make_tensor_value_info(name, kind, [None, None] if kind == double else [])
+                for name, kind in side.items()
+            ]
+            for side in (inputs or {}, build())
+        ]
+        inner, self.nodes = self.nodes, outer
+        return helper.make_graph(inner, f"graph_{next(self.numbers)}", *sides)
+
     def translate(self, step: Instruction) -> str:
         name, double = step.operation, self.onnx.TensorProto.DOUBLE
-        if name == "constant":
-            return self.initializer(step.values[None])
+        if name == "project":
+            raise UntraceableError(
+                "The Polytope layer can't be exported to ONNX: its projection is an active-set "
+                "method. export_c holds it."
+            )
         if name == "gather":
             return self.rows(step.operands[0])
         if name == "erf":
@@ -130,6 +201,8 @@ class _Graph:
         if name == "linear":
             matrix = self.node("Cast", narrowest(step.values), to=self.onnx.TensorProto.DOUBLE)
             x = self.node("MatMul", x, matrix)
+        elif name == "trees":
+            x = self.trees(x, *step.splits, step.values)
         elif name == "sort":
             x = self.node("TopK", x, [step.group], outputs=2, largest=0)
         elif name == "water_level":
@@ -143,3 +216,18 @@ class _Graph:
         if groups > 1:
             x = self.node("Reshape", x, [-1, step.size])
         return self.node("Add", x, self.read(step.operands[1])) if name == "linear" else x
+
+    def trees(self, x: str, columns: np.ndarray, thresholds: np.ndarray, leaves: np.ndarray) -> str:
+        kinds, (count, splits) = self.onnx.TensorProto, columns.shape
+        flat = [self.initializer(table.ravel()) for table in (columns.astype(np.int32), thresholds)]
+        shape = self.node("Concat", self.node("Shape", x, end=1), [count], axis=0)
+        node, trees = self.node("Expand", [0], shape), np.arange(count)
+        for _ in range(splits.bit_length()):
+            at = self.node("Add", node, trees * splits)
+            column, threshold = (self.node("Gather", table, at) for table in flat)
+            right = self.node("Greater", self.node("GatherElements", x, column, axis=1), threshold)
+            child = self.node("Add", self.node("Cast", right, to=kinds.INT64), 1)
+            node = self.node("Add", self.node("Mul", node, 2), child)
+        reached = self.node("Add", node, trees * (splits + 1) - splits)
+        values = self.node("Gather", narrowest(leaves.reshape(-1, leaves.shape[-1])), reached)
+        return self.node("ReduceSum", self.node("Cast", values, to=kinds.DOUBLE), [1], keepdims=0)

@@ -14,8 +14,10 @@ from ltof_gym.solvers.native.projector import Projector
 UNARY = ("abs", "sqrt", "exp", "log", "tanh", "sin", "cos", "erf", "floor", "round")
 BINARY = ("add", "sub", "mul", "div", "pow", "max", "min", "lt", "le", "eq")
 #: These split their operand into groups of `Instruction.group` consecutive numbers.
-GROUPED = ("sum", "amax", "cumsum", "sort", "water_level", "linear")
-OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED, "project")
+GROUPED = ("sum", "amax", "cumsum", "sort", "water_level", "linear", "trees")
+#: These write nothing of their own, and have a loop's state as their second operand.
+JUMPS = ("while", "repeat")
+OPERATIONS = ("gather", "where", *UNARY, *BINARY, *GROUPED, "project", "loop", *JUMPS)
 
 
 class UntraceableError(ValueError):
@@ -29,7 +31,12 @@ class Instruction:
     "constant" holds its numbers in `values`. "linear" maps each group through the matrix
     `values`, of shape (group, outputs), and adds its second operand. Comparisons give 0 or 1, and
     "sort" ascends. "water_level" is the one in `ltof_gym.ops`. "project" applies `projector` to
-    its first operand, with the second as the right sides; only the interpreter runs it.
+    its first operand, with the second as the right sides. "trees" is `trees.tree_sum` of each
+    group, with the columns and thresholds in `splits` and the leaves in `values`.
+
+    "loop" copies its operand, and that copy is the loop's state. "while" leaves the loop if its
+    first operand is 0. "repeat" overwrites the state with its first operand, and goes back to
+    the instruction after "loop".
     """
 
     operation: str
@@ -39,6 +46,7 @@ class Instruction:
     group: int = 1
     values: np.ndarray = field(default_factory=lambda: np.empty(0))
     projector: Projector | None = None
+    splits: tuple[np.ndarray, ...] = ()
 
     @property
     def addresses(self) -> np.ndarray:
@@ -47,11 +55,20 @@ class Instruction:
 
 @dataclass(eq=False)
 class Program:
-    """The input sits at the first addresses, and the result at those in `output`."""
+    """The input sits at the first addresses, and the result at those in `output`.
+
+    Inputs must be finite, but those listed in `may_be_missing` may also be NaN.
+    """
 
     n_inputs: int
     instructions: list[Instruction] = field(default_factory=list)
     output: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=int))
+    may_be_missing: tuple[int, ...] = ()
+
+    @property
+    def steps(self) -> list[Instruction]:
+        """The instructions that run."""
+        return [step for step in self.instructions if step.operation != "constant"]
 
     @property
     def size(self) -> int:
@@ -82,7 +99,8 @@ class Program:
         needed[self.output] = True
         live = []
         for step in reversed(self.instructions):
-            if needed[step.addresses].any():
+            written = step.operands[1] if step.operation in JUMPS else step.addresses
+            if needed[written].any():
                 live.append(step)
                 for operand in step.operands:
                     needed[operand] = True
@@ -100,14 +118,24 @@ class _Layout:
     """Copies instructions into a new program, and tracks where each number went."""
 
     def __init__(self, source: Program) -> None:
-        self.target = Program(source.n_inputs)
+        self.target = Program(source.n_inputs, may_be_missing=source.may_be_missing)
         self.moved = np.full(source.size, -1)
         self.moved[: source.n_inputs] = np.arange(source.n_inputs)
         self.constants = source.constants()[1]
         self.known: dict[tuple[str, bytes], np.ndarray] = {}
+        self.known_outside: list[dict[tuple[str, bytes], np.ndarray]] = []
 
     def copy(self, step: Instruction) -> None:
         operands = tuple(map(self.consecutive, step.operands))
+        if step.operation == "loop":
+            self.known_outside.append(dict(self.known))
+        elif step.operation == "repeat":
+            if operands[0][0] < operands[1][0] <= operands[0][-1]:
+                # Copying forward would overwrite what is still to be read.
+                operands = self.once("gather", operands[0]), operands[1]
+            # What a loop gathered is stale after it, or was never gathered at all.
+            constants = {key: found for key, found in self.known.items() if key[0] == "constant"}
+            self.known = self.known_outside.pop() | constants
         copied = replace(step, start=self.target.size, operands=operands)
         self.target.instructions.append(copied)
         self.moved[step.addresses] = copied.addresses

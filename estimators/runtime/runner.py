@@ -22,6 +22,7 @@ class Runner(Specification):
     """Evaluates a module that maps a float64 tensor of rows to a tensor of rows.
 
     The module is traced into a flat program on first use. One that can't be traced runs in torch.
+    A module may list the columns that may hold NaN in ``may_be_missing``.
     """
 
     def __init__(self, module: nn.Module, n_inputs: int) -> None:
@@ -29,11 +30,25 @@ class Runner(Specification):
         self.n_inputs = n_inputs
 
     @cached_property
-    def _native(self) -> "_Native | None":
+    def _program(self) -> Program | UntraceableError:
         try:
-            return _Native(trace(self.module, self.n_inputs))
-        except UntraceableError:
-            return None
+            return trace(self.module, self.n_inputs, getattr(self.module, "may_be_missing", ()))
+        except UntraceableError as error:
+            return error
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the module runs as a program, and not in torch."""
+        return isinstance(self._program, Program)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the module runs in torch, if it does."""
+        return None if self.compiled else str(self._program)
+
+    @cached_property
+    def _native(self) -> "_Native | None":
+        return _Native(self._program) if isinstance(self._program, Program) else None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         """The module's output for finite rows of numbers."""

@@ -6,6 +6,7 @@ Whatever does not depend on the input is computed here, once, and becomes a cons
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from estimators.runtime.control_flow import while_loop
 from estimators.runtime.program import BINARY, UNARY, Program, UntraceableError
 from estimators.runtime.projection import projected
 from estimators.runtime.rewrites import REWRITES, one_hot
+from estimators.runtime.trees import tree_sum
 from ltof_gym import ops
 from ltof_gym.solvers.native.projector import Projector
 
@@ -35,9 +38,10 @@ SHAPE_ONLY = {f"{kind}_like" for kind in ("zeros", "ones", "full", "empty")}
 SHAPE_ONLY |= {f"new_{kind}" for kind in ("zeros", "ones", "full", "empty")}
 
 
-def trace(module: nn.Module, n_inputs: int) -> Program:
+def trace(module: nn.Module, n_inputs: int, may_be_missing: Iterable[int] = ()) -> Program:
     """The program that computes `module`, a float64 map from rows to rows, on one row."""
     tracer = _Tracer(n_inputs)
+    tracer.program.may_be_missing = tuple(may_be_missing)
     row = torch.zeros(1, n_inputs, dtype=torch.float64)
     tracer.assign(row, np.arange(n_inputs))
     try:
@@ -66,6 +70,11 @@ class _NoEscape(TorchFunctionMode):
             return self.tracer.along(name, args[0].new_zeros(args[0].shape[:-1]), args[0], -1)
         if func is projected:
             return self.tracer.project(*args)
+        if func is tree_sum and self.tracer.varies(args[0]):
+            return self.tracer.trees(*args)
+        if func is while_loop:
+            with self:
+                return self.tracer.loop(*args)
         return (one_hot if name == "one_hot" else func)(*args, **(kwargs or {}))
 
 
@@ -195,6 +204,37 @@ class _Tracer(TorchDispatchMode):
         operands = (self.locate(part).flatten() for part in (x, projector.sides(params)))
         addresses = self.program.append("project", x.numel(), *operands, projector=projector)
         return self.assign(x.new_zeros(x.shape), addresses)
+
+    def trees(self, x: Tensor, columns: Tensor, thresholds: Tensor, leaves: Tensor) -> Tensor:
+        result = x.new_zeros(len(x), leaves.shape[-1])
+        *splits, values = (table.numpy(force=True) for table in (columns, thresholds, leaves))
+        fields = {"group": x.shape[1], "values": values, "splits": tuple(splits)}
+        addresses = self.program.append("trees", result.numel(), self.locate(x).flatten(), **fields)
+        return self.assign(result, addresses)
+
+    def loop(self, condition: Any, body: Any, state: Any, limit: int) -> tuple[Tensor, ...]:
+        """Record one pass of a `while_loop`, whose passes are counted in its state."""
+        shapes = [part.shape for part in state]
+        passes = torch.zeros(1, dtype=torch.float64)
+
+        def joined(parts: Any) -> np.ndarray:
+            pairs = zip(parts, [*shapes, (1,)], strict=True)
+            return np.concatenate([np.broadcast_to(self.locate(x), n).ravel() for x, n in pairs])
+
+        def carried() -> list[Tensor]:
+            """New tensors each time, since the body may write into its own."""
+            blanks = [torch.zeros(x.shape, dtype=x.dtype) for x in (*state, passes)]
+            places = np.split(slots, np.cumsum([blank.numel() for blank in blanks])[:-1])
+            return list(map(self.assign, blanks, places))
+
+        initial = joined([*state, passes])
+        slots = self.program.append("loop", len(initial), initial)
+        *current, count = carried()
+        running = self.locate(condition(*current) & (count < limit)).flatten()
+        self.program.append("while", 0, running, slots)
+        following = joined([*body(*current), count + 1])
+        self.program.append("repeat", 0, following, slots)
+        return tuple(carried()[:-1])
 
     def sort(
         self, result: Any, x: Tensor, dim: int = -1, descending: bool = False, **_: Any

@@ -14,7 +14,7 @@ def load_c(tmp_path_factory):
 
     def load(*sources):
         library = tmp_path_factory.mktemp("c") / "model.so"
-        flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC"]
+        flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2", "-shared", "-fPIC"]
         subprocess.run(["cc", *flags, *sources, "-o", library, "-lm"], check=True)
         functions = ctypes.CDLL(str(library))
 

@@ -12,11 +12,13 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from estimators.runtime.c_source import to_c
+from estimators.runtime.c_source import CFunction
+from estimators.runtime.control_flow import while_loop
 from estimators.runtime.onnx_file import to_onnx
 from estimators.runtime.program import UntraceableError
 from estimators.runtime.runner import Runner
 from estimators.runtime.tracing import trace
+from estimators.runtime.trees import tree_sum
 from estimators.training.networks import MLP
 from ltof_gym.structure import project_onto_simplex
 
@@ -39,6 +41,27 @@ def written_in_place(x):
     out[:, 1:3] = x[:, 4:]
     out[:, 2] += x[:, 0]
     return out.mul_(2).relu_()
+
+
+def nested_loops(x):
+    def shrink(values, total):
+        (halved,) = while_loop(lambda v: v.abs().amax(1) > 0.5, lambda v: [v / 2], [values], 9)
+        return values.roll(1, 1) * 0.8, total + halved.flip(1) * x
+
+    values, total = while_loop(
+        lambda v, _: v.abs().sum(1) > 4.1, shrink, (x, torch.ones_like(x)), 2
+    )
+    return torch.cat([values.roll(1, 1), total], 1)
+
+
+def forest(n_features, n_outputs, dtype):
+    rng = np.random.default_rng(0)
+    leaves = rng.normal(size=(9, 8, n_outputs)).astype(dtype).astype(float)
+    splits = rng.integers(n_features, size=(9, 7)), rng.integers(-2, 3, size=(9, 7)) / 2
+    return [torch.tensor(table) for table in (*splits, leaves)]
+
+
+FOREST, SHARED_FOREST = forest(WIDTH, 5, np.float32), forest(2, 1, float)
 
 
 def seeded_network(*layers):
@@ -71,6 +94,12 @@ FORMULAS = {
     "products": lambda x: x @ MATRIX + (MATRIX.T @ x[..., None])[..., 0],
     "outer": lambda x: x.view(-1, 3, 2) @ x.view(-1, 2, 3),
     "sparse": lambda x: (0 * x).index_add(1, torch.tensor([0, 0, 2]), x[:, :3]),
+    "loops": nested_loops,
+    "swap": lambda x: torch.cat(
+        while_loop(lambda a, _: a[:, 0] > 0, lambda a, b: (b, a), x.chunk(2, 1), 3), 1
+    ),
+    "trees": lambda x: tree_sum(x, *FOREST),
+    "trees for each item": lambda x: tree_sum(x.reshape(-1, 2), *SHARED_FOREST),
     "in place": written_in_place,
     "empty parts": lambda x: torch.cat([x[:, :0] * 2, x[:, :0] @ MATRIX[:0], x], 1),
 }
@@ -112,9 +141,30 @@ def test_onnxruntime_agrees_with_torch(name, rows):
         np.testing.assert_allclose(result, expected(MODULES[name], batch), atol=1e-11)
 
 
+def test_trees_are_walked_in_heap_order(rows):
+    total = np.zeros((len(rows), 5))
+    for row, result in zip(rows, total, strict=True):
+        for columns, thresholds, leaves in zip(*(table.numpy() for table in FOREST), strict=True):
+            node = 0
+            while node < 7:
+                node = 2 * node + (2 if row[columns[node]] > thresholds[node] else 1)
+            result += leaves[node - 7]
+    np.testing.assert_allclose(expected(MODULES["trees"], rows), total)
+
+
+def test_onnx_answers_a_row_that_is_not_finite_with_nan():
+    program = trace(Formula(lambda x: x > 0), WIDTH, may_be_missing=[1])
+    session = onnxruntime.InferenceSession(to_onnx(program).SerializeToString())
+    rows = np.ones((4, WIDTH))
+    rows[[1, 2, 3], [1, 0, 1]] = np.nan, np.nan, np.inf
+    failed = np.isnan(session.run(None, {"X": rows})[0])
+    assert not failed[:2].any() and failed[2:].all()
+
+
 def test_c_agrees_with_torch(rows, tmp_path, load_c):
     for index, module in enumerate(MODULES.values()):
-        source = to_c(trace(module.double().eval(), WIDTH), f"f{index}", {})
+        source = CFunction(trace(module.double().eval(), WIDTH)).source
+        source += f"int f{index}(const real *x, real *y) {{ return ltof_evaluate(x, y); }}\n"
         (tmp_path / f"{index}.c").write_text(source)
     call = load_c(*tmp_path.glob("*.c"))
     for index, (name, module) in enumerate(MODULES.items()):
