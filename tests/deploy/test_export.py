@@ -8,7 +8,7 @@ from sklearn.exceptions import NotFittedError
 
 from estimators import DPCPolicy, LtOFRegressor, MPCPolicy, export_c, export_onnx
 from ltof_gym import simulate
-from ltof_gym.datasets import make_nonconvex_qp, make_portfolio, make_scenarios
+from ltof_gym.datasets import make_knapsack, make_nonconvex_qp, make_portfolio, make_scenarios
 from ltof_gym.systems import building
 
 SYSTEM = building()
@@ -63,11 +63,23 @@ def test_column_names_stay_text(tmp_path, load_c):
 
 @pytest.mark.parametrize("export", [export_c, export_onnx])
 def test_what_needs_a_solver_is_refused_by_name(export, tmp_path):
-    problem, X, y = make_nonconvex_qp(30, n_variables=4, random_state=0)
-    with pytest.raises(ValueError, match="Polytope"):
+    problem, X, y = make_knapsack(30, n_items=4, random_state=0)
+    with pytest.raises(ValueError, match="can't be exported"):
         export(LtOFRegressor(problem, epochs=1).fit(X, y), tmp_path / "model")
     with pytest.raises(ValueError, match="MPCPolicy can't be exported"):
         export(MPCPolicy(SYSTEM, 2).fit(), tmp_path / "model")
     with pytest.raises(NotFittedError):
         export(LtOFRegressor(problem), tmp_path / "model")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_polytope_layer_exports_to_c_but_not_to_onnx(tmp_path, load_c):
+    problem, X, y = make_nonconvex_qp(200, n_variables=12, random_state=0)
+    model = LtOFRegressor(problem, epochs=1, random_state=0).fit(X, y)
+    export_c(model, tmp_path / "model.c")
+    call, rows = load_c(tmp_path / "model.c"), np.vstack([X[:50], 3 * X[:50]])
+    in_c = np.array([call("predict", row, 12) for row in rows])
+    np.testing.assert_allclose(in_c, model.predict(rows), atol=1e-7)
+    assert (model.decide(rows).status == "restored").any()
+    with pytest.raises(ValueError, match="Polytope"):
+        export_onnx(model, tmp_path / "model.onnx")
