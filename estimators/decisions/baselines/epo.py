@@ -37,6 +37,8 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         Start from the two-stage network, and leave it only for a lower validation cost.
     network, epochs, batch_size, learning_rate, validation_fraction, warm_start, device, n_jobs
         As in `LtOFRegressor`. Where the solver is IPOPT, an epoch draws 256 random rows.
+    real_values : sequence of float, default=()
+        As in `LtOFRegressor`.
     random_state : int, Generator or RandomState, optional
 
     Attributes
@@ -67,6 +69,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         validation_fraction: float = 0.1,
         warm_start: bool = False,
         device: str = "cpu",
+        real_values: Sequence[float] = (),
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -81,6 +84,7 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.validation_fraction = validation_fraction
         self.warm_start = warm_start
         self.device = device
+        self.real_values = real_values
         self.n_jobs = n_jobs
         self.random_state = random_state
 

@@ -30,7 +30,7 @@ class SolvingEstimator(DecisionEstimator):
         local, estimate = threading.local(), self._row_estimator()
 
         def decide(row: Any) -> np.ndarray:
-            row = as_row(row, self.n_features_in_, names)
+            row = as_row(row, self._width, names)
             if not hasattr(local, "solver"):
                 local.solver = self.problem_.make_solver()
             x, status = local.solver(row if self.known_ else estimate(row))

@@ -1,6 +1,6 @@
 """Predict the parameters, then solve."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +12,6 @@ from estimators._validation import interruptible
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.runtime.runner import Runner
 from estimators.task.parameter_model import fit_parameter_model
-from estimators.task.task import Task
 from ltof_gym.problems import Problem
 
 
@@ -31,6 +30,8 @@ class TwoStageRegressor(SolvingEstimator):
         Where the default network trains.
     n_jobs : int, optional
         The joblib workers that solve in `predict`.
+    real_values : sequence of float, default=()
+        As in `LtOFRegressor`.
     random_state : int, Generator or RandomState, optional
         Seeds the default network, and a `regressor` whose own seed is not set.
 
@@ -58,6 +59,7 @@ class TwoStageRegressor(SolvingEstimator):
         *,
         network: Any = None,
         device: str = "cpu",
+        real_values: Sequence[float] = (),
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
@@ -65,6 +67,7 @@ class TwoStageRegressor(SolvingEstimator):
         self.regressor = regressor
         self.network = network
         self.device = device
+        self.real_values = real_values
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -84,11 +87,10 @@ class TwoStageRegressor(SolvingEstimator):
         if self.regressor is not None and self.network is not None:
             raise ValueError("Give either regressor or network, not both.")
         with self._fitting() as rng:
-            rows, params = self._fitting_data(X, y)
+            task = self._new_task(X, y, rng)
+            rows, params = task.X, task.y
             self.regressor_: Any = None
             self.runner_: Runner | None = None
-            task = Task(self.problem, rows, params, self.known_, rng)
-            task.network_recipe, task.device = self.network, self.device
             if not self.known_ and self.regressor is None:
                 self.runner_ = Runner(fit_parameter_model(task), rows.shape[1])
             elif not self.known_:

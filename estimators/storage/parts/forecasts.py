@@ -1,22 +1,21 @@
 """The saveable parts of forecasters, and of the baselines that plan on them."""
 
-from estimators.storage.schema import Part, Retired
+from estimators.storage.parts.decisions import estimator_part
+from estimators.storage.schema import Part, Retired, changing
 
 PARTS: list[Part | Retired] = [
-    Part(
+    estimator_part(
         "epo_regressor",
         "estimators.decisions.baselines.epo:EPORegressor",
-        "problem loss proxy pretrain network epochs batch_size learning_rate "
-        "validation_fraction warm_start device n_jobs random_state known_ n_features_in_ "
-        "parameter_names_ proxy_ problem_ fit_seconds_ runner_ networks_ history_ "
-        "mean_parameters_ feature_names_in_ _labels? _sklearn_output_config?",
+        "loss proxy pretrain network epochs batch_size learning_rate validation_fraction "
+        "warm_start device real_values n_jobs proxy_ runner_ networks_ mean_parameters_",
+        changing(add={"real_values": ()}),
     ),
-    Part(
+    estimator_part(
         "two_stage_regressor",
         "estimators.decisions.baselines.two_stage:TwoStageRegressor",
-        "problem regressor network device n_jobs random_state known_ n_features_in_ "
-        "parameter_names_ regressor_ runner_ problem_ fit_seconds_ history_ mean_parameters_ "
-        "feature_names_in_ _labels? _sklearn_output_config?",
+        "regressor network device real_values n_jobs regressor_ runner_ mean_parameters_",
+        changing(add={"real_values": ()}),
     ),
     Part("clip", "estimators.task.networks:Clip", "lower upper"),
     Part(
