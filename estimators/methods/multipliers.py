@@ -2,9 +2,12 @@
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from estimators.task.derivatives import row_gradient, row_jacobian
+from estimators.task.stationarity import least_squares_multipliers
 from estimators.task.task import Task
+from ltof_gym.structure import as_sparse
 
 #: A constraint within this many natural units of its limit counts as active.
 ACTIVE = 1e-4
@@ -17,24 +20,31 @@ def optimal_multipliers(task: Task) -> np.ndarray:
     cost, inequalities, equalities = task.evaluate(x, torch.tensor(units.params))
     values = torch.cat([inequalities, equalities], 1)
     active = (values.abs() < ACTIVE).numpy()
-    columns = places[active[:, places].any(0)]
-    slopes, normals = (
-        derivative.nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
-        for derivative in (row_gradient(cost, x), row_jacobian(values[:, columns], x))
-    )
-    room = np.minimum(units.optima - problem.lower, problem.upper - units.optima)
+    slopes = row_gradient(cost, x).nan_to_num(0.0, 0.0, 0.0).numpy() * units.scale
+
+    # Linear rows bring their own gradients; only the others need differentiating.
+    parts, first = (problem.linear_inequalities, problem.linear_equalities), inequalities.shape[1]
+    linear = np.r_[: len(parts[0]), first : first + len(parts[1])]
+    matrix = sparse.vstack([part.sparse_matrix for part in parts], format="csr")
+    matrix = sparse.diags_array(1 / task.constraint_lengths[linear]) @ matrix
+    curved = np.setdiff1d(places[active[:, places].any(0)], linear)
+    jacobians = row_jacobian(values[:, curved], x).nan_to_num(0.0, 0.0, 0.0).numpy()
+    columns, scale = np.append(linear, curved), sparse.diags_array(units.scale)
+
+    slack = np.minimum(units.optima - problem.lower, problem.upper - units.optima)
     multipliers = np.zeros(values.shape)
-    for row, free in enumerate(room >= ACTIVE * units.scale):
+    for row, free in enumerate(slack >= ACTIVE * units.scale):
         used = active[row, columns]
-        fitted = np.linalg.lstsq(normals[row, used][:, free].T, -slopes[row, free], 1e-8)[0]
+        normals = sparse.vstack([matrix, as_sparse(jacobians[row])], format="csr")[used] @ scale
+        fitted = least_squares_multipliers(slopes[row, free], normals[:, free])
         multipliers[row, columns[used]] = fitted
-        slopes[row] += fitted @ normals[row, used]
+        slopes[row] += fitted @ normals
     # The bounds take up the slope that is left.
-    pushes = np.hstack(
+    residuals = np.hstack(
         [slopes[:, np.isfinite(problem.lower)], -slopes[:, np.isfinite(problem.upper)]]
     )
     bounds = slice(len(units.inequalities), inequalities.shape[1])
-    multipliers[:, bounds] = pushes * active[:, bounds]
+    multipliers[:, bounds] = residuals * active[:, bounds]
     multipliers[:, : bounds.stop] = np.maximum(multipliers[:, : bounds.stop], 0.0)
     return multipliers
 

@@ -1,7 +1,8 @@
 """Exact projection of many rows onto one polytope, by Goldfarb and Idnani's dual method.
 
-All rows share the constraints' Gram matrix, so a row costs a few microseconds: less than the
-call into a solver would.
+It minimizes ``|z|**2 / 2`` with ``normals @ z <= sides - matrix @ x``, for normals of shape
+(n_faces, dimension), and moves ``x`` by ``basis @ z``. All rows share the constraints' Gram
+matrix, so a row costs a few microseconds: less than the call into a solver would.
 """
 
 import numpy as np
@@ -16,6 +17,8 @@ from ltof_gym.structure import row_lengths
 MAX_FACES = 5_000
 #: A normal this close to the span of the active ones counts as dependent on them.
 DEPENDENT = 1e-11
+#: How far a point may lie beyond a face, in the metric of the projection.
+TOLERANCE = 1e-10
 
 
 class Faces(Projector):
@@ -26,11 +29,9 @@ class Faces(Projector):
     region : Polyhedron
     basis : ndarray of shape (n_variables, dimension)
         The directions that keep the equalities, orthonormal in the metric of the projection.
-    tolerance : float
-        The largest violation that counts as feasible.
     """
 
-    def __init__(self, region: Polyhedron, basis: np.ndarray, tolerance: float) -> None:
+    def __init__(self, region: Polyhedron, basis: np.ndarray, *_: float) -> None:
         rows = region.with_bounds()
         normals = rows.dense_matrix @ basis
         # What is left of a row that the equalities fix is rounding noise.
@@ -41,8 +42,8 @@ class Faces(Projector):
         self.matrix, self.offset = rows.dense_matrix.T / lengths, rows.offset / lengths
         self.slope = rows.dense_slope().T / lengths
         self.gram, self.moves = normals @ normals.T, normals @ basis.T
-        self.tolerance = np.clip(tolerance / 100 / lengths, 1e-13, 1e-9)
-        self.tolerance[~normals.any(1)] = tolerance
+        # No projection moves a row that the equalities fix, so that is for the caller to check.
+        self.tolerance = np.where(normals.any(1), TOLERANCE, 1e300)
         self.rank = min(normals.shape)
 
     def tables(self) -> tuple[np.ndarray, ...]:
@@ -75,22 +76,22 @@ def _add_rows(
 
 @lean_kernel
 def _project_row(
-    over: np.ndarray, dual: np.ndarray, gram: np.ndarray, tolerance: np.ndarray,
+    excess: np.ndarray, dual: np.ndarray, gram: np.ndarray, tolerance: np.ndarray,
     factor: np.ndarray, column: np.ndarray, weights: np.ndarray, active: np.ndarray,
 ) -> int:  # fmt: skip
     """Raise `dual` from zero until no face is exceeded. Returns the count of steps, or -1.
 
-    One unit of ``dual[i]`` lowers `over` by ``gram[i]``. The last four arguments are work space.
+    One unit of ``dual[i]`` lowers `excess` by ``gram[i]``. The last four arguments are work space.
     """
-    count, rank = len(over), len(active) - 1
+    count, rank = len(excess), len(active) - 1
     limit = 20 + 10 * count
     size, entering, taken, noise = 0, -1, 0, 0.0
     while True:
         if entering < 0:
             worst = 0.0
             for i in range(count):
-                if over[i] > worst and over[i] > tolerance[i] and dual[i] == 0.0:
-                    worst, entering = over[i], i
+                if excess[i] > worst and excess[i] > tolerance[i] and dual[i] == 0.0:
+                    worst, entering = excess[i], i
             if entering < 0:
                 return taken
             noise = max(noise, 1e-10 * (1 + worst))
@@ -103,15 +104,15 @@ def _project_row(
             free -= column[i] ** 2
             weights[i] = column[i]
         solve_upper(factor, size, weights)
-        step = over[entering] / free if free > DEPENDENT and size < rank else np.inf
+        step = excess[entering] / free if free > DEPENDENT and size < rank else np.inf
         leaving = -1
         for i in range(size):
             if weights[i] > 1e-13 and dual[active[i]] < step * weights[i]:
                 step, leaving = dual[active[i]] / weights[i], i
         taken += 1
-        if step == np.inf and over[entering] < noise and taken <= limit:
+        if step == np.inf and excess[entering] < noise and taken <= limit:
             # The active constraints imply this one, and it is exceeded by rounding alone.
-            over[entering], entering = 0.0, -1
+            excess[entering], entering = 0.0, -1
             continue
         if step == np.inf or taken > limit:
             return -1
@@ -119,7 +120,7 @@ def _project_row(
         active[size], weights[size] = entering, -1.0
         for i in range(size + 1):
             dual[active[i]] -= step * weights[i]
-        _add_rows(over, gram, active, weights, size + 1, step)
+        _add_rows(excess, gram, active, weights, size + 1, step)
         if leaving >= 0:
             dual[active[leaving]] = 0.0
             drop_active(factor, active, size, leaving)
@@ -137,17 +138,17 @@ def project_onto_faces(
     settings: np.ndarray, steps: np.ndarray,
 ) -> None:  # fmt: skip
     """`Projector.kernel` for the tables of `Faces`."""
-    (n, count), room = matrix.shape, int(settings[0, -1]) + 1
-    over, dual, factor = np.empty(count), np.empty(count), np.empty((room, room))
-    column, weights, active = np.empty(room), np.empty(room), np.empty(room, np.int64)
+    (n, count), capacity = matrix.shape, int(settings[0, -1]) + 1
+    excess, dual, factor = np.empty(count), np.empty(count), np.empty((capacity, capacity))
+    column, weights, active = np.empty(capacity), np.empty(capacity), np.empty(capacity, np.int64)
     for row in range(len(x)):
         for i in range(count):
-            over[i], dual[i] = -sides[row % len(sides), i], 0.0
+            excess[i], dual[i] = -sides[row % len(sides), i], 0.0
         for j in range(n):
             value = x[row, j]
             for i in range(count):
-                over[i] += value * matrix[j, i]
-        steps[row] = _project_row(over, dual, gram, settings[0], factor, column, weights, active)
+                excess[i] += value * matrix[j, i]
+        steps[row] = _project_row(excess, dual, gram, settings[0], factor, column, weights, active)
         for i in range(count if steps[row] > 0 else 0):
             value = dual[i]
             if value != 0.0:

@@ -33,7 +33,7 @@ class DualQP(NamedTuple):
 
 
 def make_qp(capacity: int) -> DualQP:
-    """Room for that many rows."""
+    """Work space for that many rows."""
     vectors = (np.zeros(capacity) for _ in range(6))
     gram, factor = np.zeros((capacity, capacity)), np.zeros((capacity, capacity))
     return DualQP(gram, *vectors, np.zeros(capacity, np.int64), factor, np.zeros(capacity))  # type: ignore[call-arg]

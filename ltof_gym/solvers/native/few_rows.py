@@ -1,7 +1,9 @@
-"""Projection onto many bounds and a few linear rows, by Newton's method on the rows' dual.
+"""Projection onto many bounds and a few linear rows, by semismooth Newton steps on the dual.
 
-Clipping handles the bounds, however many are active, where an active-set method takes a step
-for each of them.
+For multipliers ``y`` of the k rows, the nearest point is ``clip(target - y @ matrix)``, with
+`matrix` of shape (k, n). Each step solves a k by k system for the ``y`` at which that point
+meets the rows. Clipping handles the bounds, however many are active, where an active-set method
+takes a step for each of them.
 """
 
 import numpy as np
@@ -12,19 +14,21 @@ from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.structure import row_lengths
 
 MAX_EVALUATIONS = 150
+#: How far a row of unit length may be missed, with variables counted in their scales.
+TOLERANCE = 1e-10
 
 
 class FewRows(Projector):
     """The bounds and rows of a polytope, with each variable counted in its `scale`."""
 
-    def __init__(self, region: Polyhedron, scale: np.ndarray, tolerance: float) -> None:
+    def __init__(self, region: Polyhedron, scale: np.ndarray, *_: float) -> None:
         parts, matrix = (region.equalities, region.inequalities), region.dense_matrix * scale
         lengths, width = row_lengths(matrix), max(part.dense_slope().shape[1] for part in parts)
         self.matrix, self.n_equalities = matrix / lengths[:, None], len(region.equalities)
         self.offset = np.concatenate([part.offset for part in parts]) / lengths
         self.slope = np.vstack([part.dense_slope(width) for part in parts]).T / lengths
         self.scale, self.bounds = scale, np.array([region.lower, region.upper]) / scale
-        self.tolerance = float(np.clip(tolerance / 100 / lengths.max(), 1e-12, 1e-9))
+        self.tolerance = TOLERANCE
 
     def tables(self) -> tuple[np.ndarray, ...]:
         settings = np.array([[self.n_equalities, self.tolerance]])

@@ -19,7 +19,7 @@ class Projector(ABC):
 
     @abstractmethod
     def kernel(self, *arguments: np.ndarray) -> None:
-        """Takes rows, right sides for each or for all, the `tables`, and room for the steps."""
+        """Takes rows, right sides for each or for all, the `tables`, and an array for the steps."""
 
     def sides(self, params: ops.Array) -> ops.Array:
         """The right sides: one row for each row of `params`, or one for all."""

@@ -1,4 +1,8 @@
-"""A strictly convex quadratic program, solved as a projection in the metric of its Hessian."""
+"""A strictly convex quadratic program, solved as a projection in the metric of its Hessian.
+
+With ``basis' hessian basis = I`` along the equalities, the optimum is the point of the faces that
+is nearest, in ``basis``, to the optimum under the equalities alone.
+"""
 
 import numpy as np
 from scipy import linalg, sparse
@@ -35,7 +39,7 @@ def projecting_solver(
     if not len(curvatures) or curvatures[0] <= max(curvatures[-1], 1.0) / MAX_CONDITION:
         return None
     basis = basis @ axes / np.sqrt(curvatures)
-    faces = Faces(region, basis, 100 * FEASIBILITY)
+    faces = Faces(region, basis)
 
     # Each column is the response to one entry of [params, 1].
     equal, at_most = (
