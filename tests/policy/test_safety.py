@@ -3,20 +3,18 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import linprog
+from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
+from benchmarks.hybrid_plants import Chillers, ConstrainedBoiler, Home
 from benchmarks.random_plants import random_plant
-from estimators import DPCPolicy
-from estimators.control.safety import tabulated as safety
-from estimators.control.safety.elimination import eliminate
-from estimators.control.safety.solved import SolvedSafety
+from estimators.control.safety.simplex import minimize_hinges
+from estimators.control.safety.step import safeguarded
 from estimators.runtime.runner import Runner
-from examples.heat_pump import HeatPump
-from ltof_gym import simulate
-from ltof_gym.datasets import make_scenarios
-from ltof_gym.systems import LinearSystem, building
+from ltof_gym import ops
+from ltof_gym.systems import ControlSystem, LinearSystem, building
+from ltof_gym.systems.sampling import memories
 
-HORIZON = 3
+HORIZON = 2
 
 
 def limited_plant():
@@ -42,58 +40,61 @@ def limited_plant():
     )
 
 
-def scenarios(name):
-    if name in ("building", "limited"):
-        system, series = building() if name == "building" else limited_plant(), None
-    else:
-        sizes = {"integers only": (0, 2), "continuous only": (3, 0), "mixed": (2, 2)}[name]
-        plant = random_plant(1, n_states=4, n_inputs=sizes[0], n_integers=sizes[1])
-        system, series = plant.system, plant.train
-    X, y = make_scenarios(system, HORIZON, disturbances=series, n_samples=60, random_state=0)
-    return system, X, y
+def many_units():
+    """A million combinations, and a band narrower than the smallest unit."""
+    sizes = np.random.default_rng(0).uniform(0.1, 0.3, 20)
+    return LinearSystem(
+        *(0.9, None, sizes, -1.0),
+        Q=1,
+        state_bounds=(1.0, 1.05),
+        integer_values=[[0, 1]] * 20,
+        signal_ranges={"d1": (0, 5)},
+    )
 
 
-def at_the_edges(system, X, rng):
-    """States on or near a bound, under loads half as large again."""
-    layout = system.layout(HORIZON)
-    x, preview, memory = layout.split(X)
-    bound = np.where(rng.random(x.shape) < 0.5, *(s(preview[:, 0]) for s in sides(system)))
-    bound = np.where(np.isfinite(bound) & (rng.random(x.shape) < 0.6), bound, x)
-    loads = preview.copy()
-    loads[..., : system.n_disturbances] *= rng.uniform(1, 1.5, (len(X), 1, 1))
-    return layout.join(bound + 0.02 * (x - bound), loads, memory)
+class RandomPieces(ControlSystem):
+    """Kinks, jumps and products with integers, nested at random."""
 
+    def __init__(self, seed):
+        rng = np.random.default_rng(seed)
+        self.mixes, self.kinds = rng.normal(size=(5, 2, 7)), rng.permutation(6)[:4]
+        super().__init__(
+            n_states=2,
+            n_inputs=2,
+            n_disturbances=1,
+            integer_values=[[0, 1], [-1, 0, 2]],
+            input_bounds=(-1, 1),
+            state_bounds=(-0.5, 0.5),
+            Q=1,
+            signal_ranges={"d1": (-1, 1)},
+        )
 
-def sides(system):
-    return system.lower, system.upper
+    def pieces(self, *parts):
+        row, found = ops.concatenate(parts), [0.0]
+        for mix, kind in zip(self.mixes, self.kinds, strict=False):
+            (a, b), delta = ops.matvec(mix, row).T, parts[2]
+            a = a + 0.5 * found[-1]
+            found.append(
+                [
+                    ops.maximum(a, b),
+                    ops.abs(a) - 1,
+                    ops.where(a >= 0, b, 0.3 - b),
+                    delta[:, 0] * a + delta[:, 1] ** 2 / 4,
+                    ops.clip(a, -0.5, 0.5),
+                    ops.where(delta.sum(-1) >= 1, 1.0, a),
+                ][kind]
+            )
+        return found[1:]
 
+    def dynamics(self, x, u, delta, d):
+        return 0.5 * (x + ops.stack(self.pieces(x, u, delta, d)[1:3]))
 
-def is_safe(system, rows, actions):
-    x, preview, _ = system.layout(HORIZON).split(rows)
-    return ~system.violation(system.step(x, actions, preview[:, 0]), preview[:, 1]).any(1)
-
-
-def some_action_is_safe(system, row):
-    """One linear program for each combination of integers."""
-    x, preview, memory = system.layout(HORIZON).split(row)
-    n, unit = system.n_inputs, system.scales.action[: system.n_inputs]
-    lower, upper = system.actions.bounds(memory)
-    for delta in map(np.array, itertools.product(*system.integer_values)):
-        if (delta < lower[n:]).any() or (delta > upper[n:]).any():
-            continue
-        free = system.step(x, np.concatenate([np.zeros(n), delta]), preview[0])
-        room = np.array([system.upper(preview[1]) - free, free - system.lower(preview[1])])
-        room, push = (room / system.scales.state).ravel(), system.B_u / system.scales.state[:, None]
-        rows = np.vstack([push, -push, system.actions.inputs.G]) * unit
-        limits = np.concatenate([room - 1e-6, system.actions.inputs.h]).clip(max=1e15)
-        box = np.column_stack([lower[:n], upper[:n]]) / unit[:, None]
-        if linprog(np.zeros(n), rows, limits, bounds=box).success if n else limits.min() >= 0:
-            return True
-    return False
+    def constraints(self, x, u, delta, d):
+        return ops.stack([self.pieces(x, u, delta, d)[3] - 0.2, x[:, 0] + x[:, 1] - 0.6])
 
 
 class Careless(torch.nn.Module):
-    """Admissible actions that pay no heed to the state bounds."""
+    """Admissible actions that pay no heed to any other limit."""
 
     def __init__(self, system):
         super().__init__()
@@ -101,87 +102,172 @@ class Careless(torch.nn.Module):
 
     def forward(self, rows):
         scales = self.system.scales
-        noise = torch.sin(
-            1e3 * rows[:, :1] / scales.state[0] * torch.arange(1, len(scales.action) + 1)
+        phase = 1e3 * rows[:, :1] / scales.state[0] * torch.arange(1, len(scales.action) + 1)
+        wanted = torch.tensor(scales.action_center) + torch.tensor(scales.action) * phase.sin()
+        return self.system.actions.admissible(wanted, rows[:, self.memory])
+
+
+class Trial:
+    """Careless actions and their corrections, from states on or near the bounds."""
+
+    def __init__(self, system, n_rows, signals=None):
+        rng, self.system, self.layout = np.random.default_rng(0), system, system.layout(HORIZON)
+        signals = system.sample_signals(2000, rng) if signals is None else signals
+        preview = signals[rng.integers(len(signals), size=(n_rows, HORIZON))]
+        x = system.sample_states(preview[:, 0], rng)
+        sides = system.lower(preview[:, 0]), system.upper(preview[:, 0])
+        bound = np.where(rng.random(x.shape) < 0.5, *sides)
+        bound = np.where(np.isfinite(bound) & (rng.random(x.shape) < 0.6), bound, x)
+        self.rows = self.layout.join(
+            0.98 * bound + 0.02 * x, preview, memories(system, n_rows, rng)
         )
-        wish = torch.tensor(scales.action_center) + 1.5 * torch.tensor(scales.action) * noise
-        return self.system.actions.admissible(wish, rows[:, self.memory])
+        self.module = safeguarded(Careless(system), system, HORIZON, self.rows)
+        self.own = Careless(system)(torch.tensor(self.rows)).numpy()
+        self.runner = Runner(self.module, self.layout.size)
+        self.applied = self.runner(self.rows)
+        self.prices = system.violation_prices(preview[:, 0])
+        self.own_prices = system.constraint_prices(preview[:, 0])
+        self.tolerance = 1e-5 * self.prices @ system.scales.state
+
+        safe = self.violation(self.rows, self.own) == 0
+        np.testing.assert_allclose(self.applied[safe], self.own[safe], atol=1e-9)
+        memory = self.layout.split(self.rows)[2]
+        np.testing.assert_allclose(system.actions.admissible(self.applied, memory), self.applied)
+        self.unsafe = np.flatnonzero(~safe)
+        self.left = self.violation(self.rows, self.applied)
+
+    def violation(self, rows, actions):
+        system, (x, preview, _) = self.system, self.layout.split(rows)
+        after = system.step(x, actions, preview[:, 0])
+        own = np.where(
+            system.state_only_constraints,
+            system.constraint_values(after, actions, preview[:, 1]),
+            system.constraint_values(x, actions, preview[:, 0]),
+        )
+        return system.violation(after, preview[:, 1]) @ self.prices + own.clip(0) @ self.own_prices
+
+    def least_on_a_grid(self, index, n_points):
+        system, row = self.system, self.rows[index]
+        lower, upper = system.actions.bounds(self.layout.split(row)[2])
+        axes = [*np.linspace(lower, upper, n_points).T[: system.n_inputs], *system.integer_values]
+        grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, system.n_actions)
+        return self.violation(np.tile(row, (len(grid), 1)), grid).min()
+
+    def least_by_highs(self, index):
+        """Over the inputs, a binary for each level, and a slack for each state."""
+        system, (x, preview, memory) = self.system, self.layout.split(self.rows[index])
+        n, states, unit = system.n_inputs, system.n_states, system.scales.state
+        levels = np.concatenate([[], *system.integer_values])
+        owner = np.repeat(np.arange(system.n_integers), [len(v) for v in system.integer_values])
+        lower, upper = system.actions.bounds(memory)
+        free, sizes = (
+            system.step(x, np.zeros(system.n_actions), preview[0]),
+            system.scales.action[:n],
+        )
+        push = np.hstack([system.B_u * sizes, system.B_delta[:, owner] * levels]) / unit[:, None]
+        one = np.pad(np.eye(system.n_integers)[:, owner], ((0, 0), (n, states)))
+        faces = np.pad(system.actions.inputs.G * sizes, ((0, 0), (0, len(levels) + states)))
+        rows = [
+            (np.hstack([push, np.eye(states)]), (system.lower(preview[1]) - free) / unit, np.inf),
+            (np.hstack([push, -np.eye(states)]), -np.inf, (system.upper(preview[1]) - free) / unit),
+            (one, 1, 1),
+            (faces, -np.inf, system.actions.inputs.h),
+        ]
+        allowed = (levels >= lower[n:][owner]) & (levels <= upper[n:][owner])
+        size = self.prices @ unit
+        return (
+            size
+            * milp(
+                np.concatenate([np.zeros(n + len(levels)), self.prices * unit / size]),
+                constraints=[LinearConstraint(*row) for row in rows if len(row[0])],
+                integrality=np.repeat([0, 1, 0], [n, len(levels), states]),
+                bounds=Bounds(
+                    np.pad(lower[:n] / sizes, (0, len(levels) + states)),
+                    np.concatenate([upper[:n] / sizes, allowed, np.full(states, np.inf)]),
+                ),
+            ).fun
+        )
 
 
-@pytest.mark.parametrize(
-    "name", ["building", "limited", "integers only", "continuous only", "mixed"]
-)
-def test_table_and_solver_find_a_safe_action_whenever_there_is_one(name):
-    system, X, _ = scenarios(name)
-    rows = at_the_edges(system, np.tile(X, (3, 1)), np.random.default_rng(0))
-    policy, room = Careless(system), safety.Room(system, HORIZON)
-    curvature, tensor = np.diag(system.scales.action**-2.0), torch.tensor(rows)
-    own = policy(tensor).numpy()
-    rooms, unsafe = room(tensor, policy(tensor)).numpy(), ~is_safe(system, rows, own)
-    tabulated = safety.tabulate(policy, room, curvature)(tensor).numpy()
-    np.testing.assert_array_equal(tabulated[~unsafe], own[~unsafe])
-
-    picked = np.flatnonzero(unsafe)[:40]
-    repair, memory = SolvedSafety(room, curvature), rows[picked, policy.memory]
-    solved = np.array([repair(rows[i], own[i], rooms[i]) for i in picked])
-    possible = np.array([some_action_is_safe(system, row) for row in rows[picked]])
-    assert possible.sum() >= 5
-    for actions in (tabulated[picked], solved):
-        np.testing.assert_array_equal(is_safe(system, rows[picked], actions), possible)
-        np.testing.assert_array_equal(actions[~possible], own[picked][~possible])
-        np.testing.assert_allclose(system.actions.admissible(actions, memory), actions, rtol=1e-12)
+def test_the_simplex_method_agrees_with_highs():
+    rng, n, terms = np.random.default_rng(0), 4, 15
+    slopes, residuals = rng.normal(size=(20, n, terms)), rng.normal(size=(20, terms))
+    slopes[..., :n], residuals[:, :n] = np.eye(n), 0
+    low, high = np.pad(-rng.random(n), (0, terms - n)), rng.random(terms)
+    found = minimize_hinges(*map(torch.tensor, (slopes, residuals, low, high))).numpy()
+    for r, A, b in zip(found, slopes, residuals, strict=True):
+        np.testing.assert_allclose(r, b + r[:n] @ A, atol=1e-9)
+        dual = linprog(-b, A_eq=A, b_eq=np.zeros(n), bounds=np.column_stack([low, high]))
+        assert np.maximum(low * r, high * r).sum() == pytest.approx(-dual.fun)
 
 
-def test_elimination_agrees_with_a_linear_program():
-    rng = np.random.default_rng(0)
-    matrix = rng.normal(size=(9, 3))
-    checks, _ = eliminate(matrix)
-    limits = rng.normal(0.5, 1, (40, 9))
-    solvable = [linprog(np.zeros(3), matrix, r, bounds=(None, None)).success for r in limits]
-    assert 5 < sum(solvable) < 35
-    np.testing.assert_array_equal((limits @ checks.T >= 0).all(1), solvable)
-    assert eliminate(rng.normal(size=(60, 5))) is None
-
-
-@pytest.mark.parametrize(("table", "kind"), [(safety.MAX_TABLE, Runner), (0, SolvedSafety)])
-def test_predict_and_compile_apply_the_safety_step(monkeypatch, table, kind):
-    monkeypatch.setattr(safety, "MAX_TABLE", table)
-    system, X, y = scenarios("building")
-    policy = DPCPolicy(system, HORIZON, epochs=1, random_state=0).fit(X, y)
-    assert isinstance(policy.repair_, kind)
-    rows = at_the_edges(system, np.tile(X, (10, 1)), np.random.default_rng(1))
-    actions, own = policy.predict(rows), policy.runner_(rows)[:, :3]
-    assert is_safe(system, rows, actions).sum() > is_safe(system, rows, own).sum()
-    for row in rows[~is_safe(system, rows, actions)][:10]:
-        assert not some_action_is_safe(system, row)
-    np.testing.assert_array_equal(list(map(policy.compile(), rows)), actions)
-    if kind is Runner:
-        np.testing.assert_allclose(policy._exact_module()(torch.tensor(rows)), actions, atol=1e-12)
+@pytest.mark.parametrize("make", [building, limited_plant, many_units, (0, 2), (3, 0), (2, 2)])
+def test_a_linear_plant_violates_as_little_as_highs_allows(make):
+    if callable(make):
+        trial = Trial(make(), 120)
     else:
-        with pytest.raises(ValueError, match="safety step can't be exported"):
-            policy._exact_module()
-
-    loads = 1.5 * system.sample_signals(600, np.random.default_rng(2))
-    run = simulate(system, policy, loads, [0.0, 3.6])
-    broken = np.flatnonzero(run.violations[0, 1:].any(1))
-    for step in broken[:: max(1, len(broken) // 10)]:
-        row = np.concatenate([run.states[0, step], loads[step : step + HORIZON].ravel()])
-        assert not some_action_is_safe(system, row)
+        plant = random_plant(1, n_states=4, n_inputs=make[0], n_integers=make[1])
+        trial = Trial(plant.system, 120, plant.train)
+    picked = trial.unsafe[:20]
+    least = np.array([trial.least_by_highs(index) for index in picked])
+    assert (least == 0).sum() >= 3
+    assert not trial.left[picked][least == 0].any()
+    np.testing.assert_allclose(trial.left[picked], least, rtol=1e-3, atol=trial.tolerance)
 
 
-def test_a_nonlinear_plant_is_mended_and_never_made_worse():
-    system = HeatPump()
-    X, _ = make_scenarios(system, HORIZON, n_samples=200, random_state=0)
-    rows = at_the_edges(system, X, np.random.default_rng(0))
-    room, tensor = safety.Room(system, HORIZON), torch.tensor(rows)
-    own = Careless(system)(tensor)
-    repair, rooms = (
-        SolvedSafety(room, np.diag(system.scales.action**-2.0)),
-        room(tensor, own).numpy(),
-    )
-    unsafe = rooms.min(1) < 0
-    rows, own, rooms = rows[unsafe], own.numpy()[unsafe], rooms[unsafe]
-    mended = np.array(list(map(repair, rows, own, rooms)))
-    safe = is_safe(system, rows, mended)
-    assert safe.sum() >= 5
-    np.testing.assert_array_equal(mended[~safe], own[~safe])
+@pytest.mark.parametrize("seed", range(4))
+def test_no_action_on_a_grid_beats_that_for_a_piecewise_linear_plant(seed):
+    trial = Trial(RandomPieces(seed), 60)
+    assert not trial.module.limits.pieces.curved.any()
+    least = np.array([trial.least_on_a_grid(index, 21) for index in trial.unsafe])
+    assert (least == 0).sum() >= 3
+    assert not trial.left[trial.unsafe][least == 0].any()
+    assert (trial.left[trial.unsafe] <= least + trial.tolerance).all()
+    in_torch = trial.module(torch.tensor(trial.rows[:3])).numpy()
+    np.testing.assert_allclose(in_torch, trial.applied[:3], atol=1e-7)
+
+
+def test_the_home_keeps_its_battery_and_its_grid_limit():
+    signals = np.random.default_rng(0).uniform([-3, 5, 0.2, 0], [7, 25, 0.5, 0.1], (100, 4))
+    trial = Trial(Home(), 100, signals)
+    least = np.array([trial.least_on_a_grid(index, 601) for index in trial.unsafe])
+    assert 5 < (least == 0).sum() < len(least) - 5
+    assert not trial.left[trial.unsafe][least == 0].any()
+    assert (trial.left[trial.unsafe] <= least + trial.tolerance).all()
+
+
+def test_the_switch_stays_where_the_firing_rate_can_follow_it():
+    trial = Trial(ConstrainedBoiler(), 100)
+    inside = np.abs(trial.rows[:, 0] - 5) < 4
+    (fire, on), applied = trial.own[inside].T, trial.applied[inside]
+    np.testing.assert_allclose(applied, np.column_stack([on * fire.clip(0.3), on]), atol=1e-8)
+
+
+def test_a_smooth_plant_is_corrected_and_never_made_worse():
+    trial = Trial(Chillers(2), 300, np.random.default_rng(0).uniform(50, 1000, (100, 2)))
+    least = np.array([trial.least_on_a_grid(index, 5) for index in trial.unsafe])
+    assert (least == 0).sum() >= 5
+    assert not trial.left[trial.unsafe][least == 0].any()
+    assert (trial.left <= trial.violation(trial.rows, trial.own) + 1e-9).all()
+    assert (trial.left[trial.unsafe] <= 1.01 * least + trial.tolerance).all()
+
+
+def test_a_limit_that_is_flat_at_the_proposal_is_still_met():
+    class DeadZone(ControlSystem):
+        def dynamics(self, x, u, delta, d):
+            return 0.5 * x + ops.relu(u) ** 2
+
+    trial = Trial(DeadZone(n_states=1, n_inputs=1, input_bounds=(-1, 1), state_bounds=(1, 2)), 50)
+    assert (trial.own[trial.unsafe] < 0).any() and not trial.left.any()
+
+
+def test_the_largest_floats_get_an_admissible_action():
+    trial, system = Trial(building(), 5), building()
+    for signs in itertools.product([-1e300, 1e300], repeat=2):
+        action = trial.runner(np.array([[1.0, signs[0], *[signs[1]] * 4]]))
+        np.testing.assert_allclose(system.actions.admissible(action), action)
+
+
+def test_a_plant_without_limits_gets_no_step():
+    system = LinearSystem(0.9, 1, None, None, Q=1)
+    assert isinstance(safeguarded(Careless(system), system, HORIZON, np.ones((3, 1))), Careless)

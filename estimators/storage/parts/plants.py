@@ -20,6 +20,14 @@ def _as_arguments(fields: Fields) -> Fields:
 
 PARTS: list[Part | Retired] = [
     Part(
+        "safeguarded_policy", "estimators.control.safety.step:Safeguarded", "policy limits layout"
+    ),
+    Part(
+        "safety_limits",
+        "estimators.control.safety.limits:Limits",
+        "system scales prices action_scale",
+    ),
+    Part(
         "solved_safety",
         "estimators.control.safety.solved:SolvedSafety",
         "room scale decoder face_sizes fixed_rows curvature is_binary owner reached push",
