@@ -22,9 +22,10 @@ INTEGER_DISTANCE = 100.0
 
 
 class Relaxation:
-    """Minimizes the weighted violation of linearized limits, then the distance to `proposal`.
+    """Minimizes the weighted violation of linearized limits, then the change of the action.
 
-    Its variables are the change of the action, in action scales.
+    Its variables are that change, in action scales, from the point of linearization. The first
+    point of each node is `proposal`.
 
     Attributes
     ----------
@@ -55,7 +56,7 @@ class Relaxation:
         faces = np.pad(actions.inputs.G, ((0, 0), (0, self.n_integers)))
         sizes, identity = np.abs(faces) @ scale, np.eye(len(scale))
         faces, ceilings = (faces / sizes[:, None]).T, actions.inputs.h / sizes
-        self.face_values = proposal @ ops.like(faces, known) - ops.like(ceilings, known)
+        self.faces, self.ceilings = ops.like(faces, known), ops.like(ceilings, known)
         own = np.hstack([identity, -identity, identity, faces * scale[:, None]])
         self.own_slopes = ops.like(own, known).expand(len(known), -1, -1)
         self.scale = limits.constant("action_scale", known)
@@ -83,10 +84,9 @@ class Relaxation:
         # A switch that is off keeps its value negative, and one that is on keeps it positive.
         sides = (1 - 2 * node[:, 0, k:]) / slopes[..., m:].abs().sum(1).clamp(min=1 / HUGE)
         units = torch.cat([torch.ones_like(values[:, :m]), sides], 1)
-        back = ((self.proposal - point) / self.scale)[..., None]
-        residuals = (values + (back * slopes).sum(1)) * units + SPARE
-        box = (lower - self.proposal) / self.scale, (self.proposal - upper) / self.scale
-        residuals = [torch.zeros_like(point), *box, self.face_values, residuals]
+        box = (lower - point) / self.scale, (point - upper) / self.scale
+        faces = point @ self.faces - self.ceilings
+        residuals = [torch.zeros_like(point), *box, faces, values * units + SPARE]
 
         n_own, nearness = self.own_slopes.shape[2], NEARNESS_WEIGHT * self.lengths
         weights = np.pad(self.limits.weights, (0, sides.shape[1]), constant_values=BORDER_WEIGHT)
@@ -98,7 +98,7 @@ class Relaxation:
             ops.like(np.pad(-nearness, (0, n_own - n + values.shape[1])), node),
             torch.cat([ops.like(own, node).expand(len(node), -1), weights], 1),
         )
-        action = (self.proposal + best[:, :n] * self.scale).clamp(lower, upper)
+        action = (point + best[:, :n] * self.scale).clamp(lower, upper)
         return self.Solution(
             action,
             torch.cat([action[:, self.n_inputs :], (best[:, n_own + m :] > 0).to(node.dtype)], 1),

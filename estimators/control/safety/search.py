@@ -69,7 +69,10 @@ class Search:
         """The best action, given the limits' `values` at the proposal."""
         counts = [len(levels) - 1 for levels in self.actions.levels]
         depth = 1 + sum(min(count, MAX_DEPTH) for count in counts) + self.pieces.n_switches
-        stack, zero = self.relaxation.root[:, None].expand(-1, depth, -1, -1), values[:, :1] * 0
+        stack, zero = (
+            self.relaxation.root[:, None].expand(-1, depth, -1, -1),
+            torch.zeros_like(values[:, :1]),
+        )
         first = self._rated(self.proposal, values)
         start = State(*first, stack, zero + 1, zero, self.proposal, zero + HUGE, zero)
         return while_loop(
@@ -82,7 +85,7 @@ class Search:
     def _rated(self, action: Tensor, values: Tensor) -> Candidate:
         violation = self.relaxation.violation(values)
         # What the tolerance forgives counts as distance, so that an action without any wins.
-        distance = self.relaxation.distance(action) + 1e3 * values.clamp(0, TOLERANCE).sum(1, True)
+        distance = self.relaxation.distance(action) + 1e5 * values.clamp(0, TOLERANCE).sum(1, True)
         finite = distance + values.abs().sum(1, True) < torch.inf
         return Candidate(action, torch.where(finite, violation, torch.inf), distance)
 
@@ -107,7 +110,7 @@ class Search:
             deeper = torch.cat([children, state.stack[:, 1:]], 1)[:, :-1]
             stack = torch.where(split[..., None, None], deeper, stack)
         size = (state.size + torch.where(split, 1.0, -1.0)).clamp(max=stack.shape[1])
-        zero = state.passes * 0
+        zero = torch.zeros_like(size)
         following = State(*best, stack, size, state.visits, self.proposal, zero + HUGE, zero)
         if not self.pieces.curved.any():
             return following
