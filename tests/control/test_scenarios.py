@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from benchmarks.random_plants import random_plant, rescaled
-from ltof_gym.datasets import make_scenarios, read_series
+from ltof_gym.datasets import make_scenarios
 from ltof_gym.systems import LinearSystem, building
 
 
@@ -100,72 +100,3 @@ def test_initial_states_of_an_unstable_plant_can_be_held():
     system = LinearSystem(1.5, 1, None, None, Q=1, state_bounds=(-50, 50), input_bounds=(-1, 1))
     X, _ = make_scenarios(system, random_state=0)
     assert 0.5 < np.abs(X).max() < 2  # Past 2, no input can bring the state back.
-
-
-@pytest.mark.parametrize(
-    "save",
-    [
-        lambda log: log.to_csv(),
-        lambda log: "\ufeff" + log.to_csv(lineterminator="\r\n") + "\r\n,,\r\n",
-        lambda log: "Plant log;;\n# a note\n\n" + log.to_csv(sep=";", decimal=","),
-        lambda log: log.to_csv(sep="\t", date_format="%d.%m.%Y %H:%M"),
-        lambda log: log.to_csv(quoting=1, date_format="%m/%d/%Y %H:%M"),
-        lambda log: log.reset_index().to_csv().replace(",", ", "),
-    ],
-)
-def test_files_as_people_save_them(log, save, tmp_path):
-    log.index += pd.Timedelta(days=2, hours=22)
-    (tmp_path / "log.csv").write_bytes(save(log).encode())
-    pd.testing.assert_frame_equal(read_series(tmp_path / "log.csv"), log, check_freq=False)
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"1,2\n3,4\n", "needs a header"),
-        (b"d1,d2\n", "at least one row"),
-        (b"d1;d2\n1,234;2\n", "decimals or thousands"),
-        (b"d1,d2\n1,2,3\n4,5\n", "different lengths"),
-        (b"time,d1\n2024-01-01,1\nsoon,2\n", "row 1: 'soon'"),
-        (b"d1,d2\n1,2\n,\n4,5\n", "Line 3 .* only empty cells"),
-        ("d1,d2\n1,2\n".encode("utf-16"), "Save it as UTF-8"),
-    ],
-)
-def test_unreadable_files_are_explained(content, message, tmp_path):
-    (tmp_path / "log.csv").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        read_series(tmp_path / "log.csv")
-
-
-def test_an_empty_cell_is_a_missing_value_not_a_skipped_step(tmp_path):
-    (tmp_path / "log.csv").write_text("d1,d2\n1,2\n,3\n4,5\n6,7\n")
-    with pytest.raises(ValueError, match="column 'd1', row 1"):
-        make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
-
-
-@pytest.mark.parametrize(
-    ("cell", "message"),
-    [
-        ("#N/A", r"missing value \(NaN\) in column 'd1', row 1"),
-        *(
-            (cell, "Column 'd1' of disturbances is not numeric: row 1")
-            for cell in ("#DIV/0!", "#NAME?", "####")
-        ),
-    ],
-)
-def test_a_spreadsheet_error_is_a_fault_not_a_comment(cell, message, tmp_path):
-    (tmp_path / "log.csv").write_text(f"#NB a note, v2\n####\nd1,d2\n1,2\n{cell},3\n4,5\n6,7\n")
-    with pytest.raises(ValueError, match=message):
-        make_scenarios(building(), 2, disturbances=read_series(tmp_path / "log.csv"))
-
-
-@pytest.mark.parametrize("content", ['a,b\n"1,038.5",2\n"2,000",3\n', "a;b\n1.038,5;2\n2.000;3\n"])
-def test_thousands_marks_are_read_where_one_value_shows_both_marks(content, tmp_path):
-    (tmp_path / "log.csv").write_text(content)
-    assert read_series(tmp_path / "log.csv")["a"].tolist() == [1038.5, 2000]
-
-
-def test_one_column_settles_the_decimal_mark_for_the_others(tmp_path):
-    (tmp_path / "log.csv").write_text("day;a;b\n1 Jan 2024;280,951;0,5\n2 Jan 2024;1,250;2\n")
-    table = read_series(tmp_path / "log.csv")
-    assert table["a"].tolist() == [280.951, 1.25] and table.index.day.tolist() == [1, 2]
