@@ -10,7 +10,6 @@ from estimators.decisions.baselines.two_stage import TwoStageRegressor
 from estimators.feasibility.base import Outcome
 from estimators.feasibility.power_flow.margins import limit_noise, noise_rows
 from estimators.feasibility.power_flow.repairer import Repairer, check_grid
-from estimators.task.units import measure_units
 from ltof_gym._core.arrays import as_array
 from ltof_gym.metrics import penalty
 from ltof_gym.problems import ACOPF
@@ -37,6 +36,8 @@ class SafetyMarginRegressor(DecisionEstimator):
         The multiples to try. By default twelve, from 0 to 5.
     n_jobs : int, optional
         The joblib workers that solve in `predict`.
+    real_values : sequence of float, default=()
+        As in `LtOFRegressor`.
     random_state : int, Generator or RandomState, optional
 
     Attributes
@@ -55,12 +56,14 @@ class SafetyMarginRegressor(DecisionEstimator):
         regressor: Any = None,
         *,
         scales: Sequence[float] = SCALES,
+        real_values: Sequence[float] = (),
         n_jobs: int | None = None,
         random_state: Any = None,
     ) -> None:
         self.problem = problem
         self.regressor = regressor
         self.scales = scales
+        self.real_values = real_values
         self.n_jobs = n_jobs
         self.random_state = random_state
 
@@ -85,12 +88,14 @@ class SafetyMarginRegressor(DecisionEstimator):
         scales = as_array(self.scales, "scales", (None,))
         if y is None or not len(scales):
             raise ValueError("Tuning the margins needs the true loads y, and at least one scale.")
-        rows, loads = self._fitting_data(X, y)
+        task = self._new_task(X, y, rng)
+        rows, loads = task.X, task.y
         order, seed = rng.permutation(len(rows)), int(rng.integers(2**31 - 1))
-        units = measure_units(problem, loads, rng)
+        units = task.units
         held = order[: min(max(1, len(rows) // 5), noise_rows(problem))]
         kept = order[len(held) :] if len(rows) > 1 else order
         recipe = TwoStageRegressor(problem, self.regressor, n_jobs=self.n_jobs, random_state=seed)
+        recipe.set_params(real_values=self.real_values)
         recipe.fit(self._named(rows[kept]), loads[kept])
         estimated = recipe.predict_parameters(self._named(rows[held]))
 

@@ -1,14 +1,14 @@
 """The saveable parts of power grids."""
 
-from estimators.storage.schema import Part, Retired
+from estimators.storage.parts.decisions import estimator_part
+from estimators.storage.schema import Part, Retired, changing
 
 PARTS: list[Part | Retired] = [
-    Part(
+    estimator_part(
         "safety_margin_regressor",
         "estimators.decisions.baselines.safety_margins:SafetyMarginRegressor",
-        "problem regressor scales n_jobs random_state known_ n_features_in_ parameter_names_ "
-        "validation_costs_ scale_ two_stage_ history_ problem_ fit_seconds_ "
-        "feature_names_in_ _labels? _sklearn_output_config?",
+        "regressor scales real_values n_jobs validation_costs_ scale_ two_stage_",
+        changing(add={"real_values": ()}),
     ),
     Part(
         "power_flow_layer",
