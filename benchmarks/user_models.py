@@ -6,7 +6,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from ltof_gym.problems.cvxpy_model import CvxpyProblem, from_cvxpy
+from ltof_gym.problems import CvxpyProblem, from_cvxpy
 
 #: A cvxpy problem, and for each of its parameters that varies, the typical value.
 Written = tuple[Any, dict[Any, Any]]

@@ -10,8 +10,8 @@ import numpy as np
 
 from ltof_gym._core.settings import as_count
 from ltof_gym.datasets.features import generator
-from ltof_gym.problems.cvxpy_model import CvxpyProblem, from_cvxpy
-from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES
+from ltof_gym.problems import CvxpyProblem, from_cvxpy
+from ltof_gym.structure import MAX_DENSE_ENTRIES
 
 MAX_NODES = 4_900
 
@@ -51,7 +51,7 @@ def make_knapsack(
     """
     model, draws = generator(random_state, n_samples, max(n_items, n_features)).spawn(2)
     as_count(n_items, "n_items")
-    as_count(n_resources, "n_resources", most=MAX_MATRIX_ENTRIES // n_items)
+    as_count(n_resources, "n_resources", most=MAX_DENSE_ENTRIES // n_items)
     weights = model.uniform(3, 8, (n_resources, n_items)).round(2)
     problem = knapsack(weights, np.full(n_resources, max(8.0, 0.625 * n_items)))
     X, y = _polynomial_costs(model, draws, (n_samples, n_items), n_features, degree, noise)

@@ -52,8 +52,8 @@ class _Episodes:
             cost[moved], violations[moved] = problem.cost_and_violations(
                 actions[moved], params[moved]
             )
-        judge, chosen = problem.before_recourse(actions)
-        if judge is not problem:
+        judge, chosen = problem.realized(actions, params)
+        if chosen is not actions:
             cost, violations = judge.cost_and_violations(chosen, params)
         info = {"action": actions, "projected": moved, "violation": violations.max(1)}
         if self.regret:

@@ -54,6 +54,8 @@ class Problem(Statement):
         The cost of one unit of violation. By default `ltof_gym.metrics.violation_prices`
         derives one for each constraint from the problem's scale.
     variable_names, parameter_names : sequence of str, optional
+    **settings
+        Values for the attributes `tolerance`, `n_starts`, `time_limit` and `gap`.
 
     Attributes
     ----------
@@ -67,11 +69,17 @@ class Problem(Statement):
         The names of the known parameters.
     n_starts : int
         The number of starting points that IPOPT tries on each row.
+    time_limit : float
+        The seconds that the reference solver may spend on one row, 600 by default.
+    gap : float
+        The relative gap at which its search over integers stops, 1e-7 by default.
     parameter_bounds : (lower, upper) or None
         The range that estimates of the parameters are held to.
     first_stage : Problem or None
         Where some variables merely follow from the others, the problem over those others.
         Estimators learn that one, and `complete` fills in the rest.
+    completes_by_formula : bool
+        Whether `complete` is tensor code, which can be compiled and exported, or calls a solver.
 
     Examples
     --------
@@ -87,6 +95,7 @@ class Problem(Statement):
     """
 
     first_stage: "Problem | None" = None
+    completes_by_formula: bool = True
 
     def cost_and_violations(self, x: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, ...]:
         """The cost, and how far each inequality, equality and variable's domain is missed.
@@ -174,10 +183,21 @@ class Problem(Statement):
         """
         return solving.default_projector(self, with_parameters)
 
-    def before_recourse(self, x: np.ndarray) -> tuple["Problem", np.ndarray]:
-        """The problem that judges rows of decisions, and the part of them that it reads."""
-        return self, x
+    def diagnose(self, params: np.ndarray) -> list[str]:
+        """Why each checked row has no solution, where its parameters alone show it; else ""."""
+        return [""] * len(params)
 
     def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The whole decisions that follow from decisions of `first_stage`."""
+        """The whole decisions that follow from checked decisions of `first_stage`."""
         return x
+
+    def realized(self, x: np.ndarray, params: np.ndarray) -> tuple["Problem", np.ndarray]:
+        """The problem and the decisions that judge `x` once its recourse has followed `params`."""
+        return self, x
+
+    def to_learn(self, params: np.ndarray, all_known: bool) -> "Problem":
+        """The problem that an estimator trains on, given typical rows of parameters."""
+        return self.first_stage or self
+
+    def require_clear_stages(self) -> None:
+        """Raise an error if it is not clear which variables are chosen after the outcome."""

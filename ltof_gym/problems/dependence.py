@@ -18,13 +18,8 @@ def reads_parameters(formula: Formula, x: np.ndarray, width: int, count: int) ->
     `x` is one decision within the bounds. A formula that has no graph, because it does not run on
     symbols, reads them in every column unless it runs without any parameters.
     """
-    import casadi
-
     if graph := _record(formula, len(x), width):
-        result, _, params = graph
-        if not (count and result.numel()):
-            return np.zeros(result.numel(), bool)
-        return np.array(casadi.which_depends(result, params[:count], 1, True), bool)
+        return graph.depends_on(range(len(x), len(x) + count))
     with np.errstate(all="ignore"):
         try:
             return np.zeros(formula(x[None], None).shape[1], bool)
@@ -34,33 +29,24 @@ def reads_parameters(formula: Formula, x: np.ndarray, width: int, count: int) ->
 
 def is_affine_in(cost: Formula, n_variables: int, width: int, count: int) -> bool:
     """Whether `cost` is affine in the first `count` parameters, but for terms free of ``x``."""
-    import casadi
-
     if not (graph := _record(cost, n_variables, width)):
         return False
-    result, x, params = graph
-    function = casadi.Function("cost", [x, params], [result])
-    # Each register holds the degree of its terms with x, and of those without.
-    degrees: dict[int, tuple[Any, Any]] = {}
-    for step in range(function.n_instructions()):
-        operation, inputs = function.instruction_id(step), function.instruction_input(step)
-        if operation == casadi.OP_OUTPUT:
-            return bool(degrees[inputs[0]][0] <= 1)
-        if operation == casadi.OP_INPUT:
-            degree = (ABSENT, float(inputs[1] < count)) if inputs[0] else (0.0, ABSENT)
-        elif operation == casadi.OP_CONST:
-            degree = ABSENT, 0.0
-        else:
-            first, last = degrees[inputs[0]], degrees[inputs[-1]]
-            degree = max(first[0], last[0]), max(first[1], last[1])
-            if operation in (casadi.OP_MUL, casadi.OP_SQ):
-                degree = product_degrees(first, last)
-            elif operation == casadi.OP_DIV:
-                degree = product_degrees(first, function_degrees(last))
-            elif operation not in (casadi.OP_ADD, casadi.OP_SUB, casadi.OP_NEG, casadi.OP_TWICE):
-                degree = function_degrees(degree)
-        degrees[function.instruction_output(step)[0]] = degree
-    return True
+    # Each node has the degree of its terms with x, and of those without.
+    end = n_variables + count
+    degrees: list[tuple[Any, Any]] = []
+    for op, args, value in graph.nodes:
+        parts = [degrees[index] for index in args] or [(ABSENT, 0.0)]
+        degree = max(part[0] for part in parts), max(part[1] for part in parts)
+        if op == "input":
+            degree = (0.0, ABSENT) if value < n_variables else (ABSENT, float(value < end))
+        elif op in ("mul", "sq"):
+            degree = product_degrees(parts[0], parts[-1])
+        elif op == "div":
+            degree = product_degrees(parts[0], function_degrees(parts[1]))
+        elif op not in ("const", "add", "sub", "neg", "twice"):
+            degree = function_degrees(degree)
+        degrees.append(degree)
+    return bool(degrees[graph.outputs[0]][0] <= 1)
 
 
 def product_degrees(first: Any, second: Any) -> tuple[Any, Any]:
@@ -75,12 +61,11 @@ def function_degrees(arguments: Any) -> tuple[Any, Any]:
     return np.where(has_x, degree, ABSENT)[()], np.where(has_x, ABSENT, degree)[()]
 
 
-def _record(formula: Formula, n_variables: int, width: int) -> tuple[Any, Any, Any] | None:
-    """The result of `formula` on symbols, and the symbols of ``x`` and the parameters."""
-    import casadi
+def _record(formula: Formula, n: int, width: int) -> Any:
+    """The graph of `formula` over `n` variables and then the parameters, or `None`."""
+    from ltof_gym._core.graph import Graph
 
-    x, params = casadi.SX.sym("x", n_variables), casadi.SX.sym("params", width)
     try:
-        return ops.from_symbols(formula(ops.to_symbols(x), ops.to_symbols(params))), x, params
+        return Graph.of(lambda row: formula(row[:, :n], row[:, n:]), n + width)
     except Exception:  # Users' formulas fail on symbols in every way; check_problem says how.
         return None

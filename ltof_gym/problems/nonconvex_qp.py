@@ -22,6 +22,8 @@ class NonconvexQP(Problem):
     A, b : array-like of shapes (n_equalities, n) and (n_equalities,), or None
     G, h : array-like of shapes (n_inequalities, n) and (n_inequalities,), or None
     zeta : array-like of shape (n,), optional
+    **settings
+        See `Problem`.
 
     Examples
     --------
@@ -30,10 +32,9 @@ class NonconvexQP(Problem):
     array([[-0.739, -0.739]])
     """
 
-    _fixed = ("Q", "A", "b", "G", "h", "zeta")
-    _last = "parameter_names"
-
-    def __init__(self, Q: Any, A: Any, b: Any, G: Any, h: Any, *, zeta: Any = None) -> None:
+    def __init__(
+        self, Q: Any, A: Any, b: Any, G: Any, h: Any, *, zeta: Any = None, **settings: Any
+    ) -> None:
         n = len(Q)
         Q = as_array(np.diag(Q) if np.ndim(Q) == 1 else Q, "Q", (n, n))
         self.Q = (Q + Q.T) / 2
@@ -50,7 +51,14 @@ class NonconvexQP(Problem):
             n if zeta is None else len(self.b),
             linear_equalities=LinearConstraints(self.A, self.b, slope),
             linear_inequalities=LinearConstraints(self.G, self.h),
+            **settings,
         )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What builds this problem."""
+        names = "Q", "A", "b", "G", "h", "zeta"
+        return {name: getattr(self, name) for name in names} | self.settings
 
     @checked
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:

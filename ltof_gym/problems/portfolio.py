@@ -21,6 +21,10 @@ class Portfolio(Problem):
     covariance : array-like of shape (n_assets, n_assets)
         Positive semidefinite; it may be singular. A DataFrame's columns name the assets.
     risk_aversion : float, default=2.0
+    assets : sequence of str, optional
+        The assets' names.
+    **settings
+        See `Problem`.
 
     Examples
     --------
@@ -29,15 +33,16 @@ class Portfolio(Problem):
     """
 
     quadratic_cost: QuadraticCost
-    _fixed = ("covariance", "risk_aversion")
-    _last = "parameter_names"
 
-    def __init__(self, covariance: Any, risk_aversion: float = 2.0) -> None:
+    def __init__(
+        self, covariance: Any, risk_aversion: float = 2.0, *, assets: Any = None, **settings: Any
+    ) -> None:
         if not 0 <= risk_aversion < np.inf:
             raise ValueError(f"risk_aversion must be finite and at least 0, not {risk_aversion}.")
         self.covariance = as_psd_matrix(covariance, "covariance", rounded=True)
         self.risk_aversion = float(risk_aversion)
-        n, assets = len(self.covariance), getattr(covariance, "columns", None)
+        n = len(self.covariance)
+        assets = getattr(covariance, "columns", None) if assets is None else assets
         super().__init__(
             n,
             n,
@@ -50,7 +55,15 @@ class Portfolio(Problem):
             ),
             variable_names=assets,
             parameter_names=assets,
+            **settings,
         )
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What builds this problem."""
+        assets = None if self.variable_names[0] != self.parameter_names[0] else self.variable_names
+        given = {"covariance": self.covariance, "risk_aversion": self.risk_aversion}
+        return given | {"assets": assets} | self.settings
 
     @checked
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:

@@ -1,20 +1,25 @@
 """What a problem states: its variables, parameters, cost and constraints."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._core.arrays import as_bounds, as_rows
-from ltof_gym._core.settings import as_count, require_positive
-from ltof_gym._core.specification import Specification
+from ltof_gym._core.settings import as_count, require_known, require_positive
+from ltof_gym._core.specification import Frozen
 from ltof_gym.problems.dependence import is_affine_in, reads_parameters
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 MAX_VARIABLES, MAX_PARAMETERS = 20_000, 1_000_000
+SETTINGS = ("tolerance", "n_starts", "time_limit", "gap")
+STRUCTURE = (
+    *("n_variables", "n_parameters", "n_known", "lower", "upper", "integrality", "maximize"),
+    *("linear_equalities", "linear_inequalities", "quadratic_cost"),
+)
 
 
 class Evaluation(NamedTuple):
@@ -25,13 +30,17 @@ class Evaluation(NamedTuple):
     equalities: ops.Array
 
 
-class Statement(Specification, ABC):
+class Statement(Frozen):
     """The part of a `Problem` that needs no solver: its formulas and their structure."""
 
     n_known: int = 0
     tolerance: float = 1e-6
+    has_absolute_tolerance: bool = False
     n_starts: int = 4
+    time_limit: float = 600.0
+    gap: float = 1e-7
     parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None
+    _most_variables = MAX_VARIABLES
 
     def __init__(
         self,
@@ -48,8 +57,11 @@ class Statement(Specification, ABC):
         violation_price: float | None = None,
         variable_names: Sequence[str] | None = None,
         parameter_names: Sequence[str] | None = None,
+        **settings: Any,
     ) -> None:
-        as_count(n_variables, "The number of variables", most=MAX_VARIABLES)
+        require_known(settings, *SETTINGS)
+        vars(self).update(settings)
+        as_count(n_variables, "The number of variables", most=self._most_variables)
         as_count(n_parameters, "The number of parameters", 0, MAX_PARAMETERS)
         if violation_price is not None:
             require_positive(violation_price=violation_price)
@@ -66,14 +78,26 @@ class Statement(Specification, ABC):
         self.variable_names = _names(variable_names, "x", n_variables)
         self.parameter_names = _names(parameter_names, "p", n_parameters)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A subclass's own attributes may change, since its formulas read them anew in each call.
+        is_argument = name in vars(self) and name in getattr(self, "arguments", ())
+        if name in STRUCTURE or (is_argument and name not in SETTINGS):
+            super().__setattr__(name, value)
+        else:
+            object.__setattr__(self, name, value)
+
     def __repr__(self) -> str:
         sizes = f"{self.n_variables} variables, {self.n_parameters} parameters"
         return f"<{type(self).__name__}: {sizes}>"
 
     @property
-    def has_absolute_tolerance(self) -> bool:
-        """Whether `tolerance` is in the problem's own units."""
-        return self.tolerance != Statement.tolerance
+    def settings(self) -> dict[str, Any]:
+        """The solver's settings that this problem has changed from their defaults."""
+        return {name: vars(self)[name] for name in SETTINGS if name in vars(self)}
+
+    def with_bounds(self, lower: np.ndarray, upper: np.ndarray) -> Self:
+        """This problem with other bounds on its variables."""
+        return self._with(lower=lower, upper=upper)
 
     @property
     def n_unknown(self) -> int:

@@ -84,7 +84,7 @@ def test_the_portfolio_gets_its_structure_and_the_users_objects_stay_as_they_wer
     value, before = written.solve(cp.CLARABEL), copy.copy(x.value)
     problem = from_cvxpy(written, [gain])
     assert problem.simplex_total == 1 and problem.maximize
-    np.testing.assert_allclose(problem.quadratic_cost.hessian, 4 * COVARIANCE, atol=1e-12)
+    np.testing.assert_allclose(problem.quadratic_cost.dense_hessian, 4 * COVARIANCE, atol=1e-12)
     solution = problem.solve([[3.0, 0, 0]])
     assert written.value == value and (x.value == before).all() and (gain.value == 1).all()
     aversion.value = 100.0
@@ -136,8 +136,9 @@ def newsvendor(style):
 
 @pytest.mark.parametrize("style", ["inequalities", "balance", "sales"])
 def test_slack_variables_settle_under_the_true_demand(style):
-    written, _ = newsvendor(style)
-    problem = from_cvxpy(written)
+    written, order = newsvendor(style)
+    slacks = [variable for variable in written.variables() if variable is not order]
+    problem = from_cvxpy(written, recourse=slacks if style == "balance" else None)
     assert problem.first_stage.variable_names == ["order[0]", "order[1]"]
     planned = problem.solve([[10.0, 10.0]]).x
     assessment = assess(problem, planned, [[7.0, 12.0]])
@@ -178,7 +179,7 @@ FAULTS = {
     "lists p twice": ([], {"parameters": [p, p]}),
     "must list cvxpy Parameters": ([], {"parameters": [x]}),
     "but lacks k": ([k >= 0], {"variables": [x]}),
-    "k has no closed form": ([k >= p[0]], {"recourse": [k]}),
+    "k can.t be recourse, because some are integers": ([k >= p[0]], {"recourse": [k]}),
     "20,000 scalar variables": ([cp.Variable((10**5, 10**5)) >= 0], {}),
 }
 

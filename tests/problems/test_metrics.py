@@ -57,3 +57,12 @@ def test_only_feasible_decisions_are_free_of_regret(x):
     projected = project_onto_simplex(x)
     assert problem.violation(projected, returns).max() < 1e-12
     assert (problem.objective(projected, returns) >= assessment.optimum - 1e-12).all()
+
+
+def test_what_a_problem_is_built_from_cannot_change():
+    problem = Portfolio(np.eye(2))
+    for name in ("risk_aversion", "upper"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(problem, name, 1.0)
+    problem.n_starts = 2
+    assert Portfolio(**problem.arguments).n_starts == 2

@@ -1,48 +1,91 @@
 """The saveable parts of problems."""
 
-from estimators.storage.schema import Part, Retired
+from collections.abc import Callable
+from dataclasses import replace
+
+from estimators.storage.schema import Fields, Part, Retired
+
+MODEL, TRANSLATED = "ltof_gym.problems.cvxpy_model", "ltof_gym.problems.translated"
+SETTINGS = "tolerance? n_starts? time_limit? gap?"
+CVXPY = "model variables parameters convex n_known? maximize violation_price parameter_bounds"
+
+
+def _keeping(names: str) -> Callable[[Fields], Fields]:
+    """The upgrade from a problem's attributes to those among them that build it."""
+    kept = f"{names} {SETTINGS}".replace("?", "").split()
+    return lambda fields: {name: fields[name] for name in kept if name in fields}
+
+
+def _with_own_bounds(fields: Fields) -> Fields:
+    """Bounds that were narrowed for training stood beside the model, and now stand in it."""
+    return fields | {
+        "model": replace(fields["model"], lower=fields["lower"], upper=fields["upper"])
+    }
+
+
+def _staged(fields: Fields) -> Fields:
+    return _keeping(CVXPY)(_with_own_bounds(fields)) | {"recourse": fields["declared_recourse"]}
+
+
+def _first_stage(fields: Fields) -> Fields:
+    """Recourse was guessed more freely, so the guess that the model was trained on is declared."""
+    whole, chosen = fields["whole"], fields["variables"].shapes
+    if whole.declared_recourse is None:
+        vars(whole)["declared_recourse"] = [k for k in whole.variables.shapes if k not in chosen]
+    return {"whole": whole, "model": _with_own_bounds(fields)["model"]}
+
+
+def _portfolio(fields: Fields) -> Fields:
+    names = fields["variable_names"]
+    assets = names if names == fields["parameter_names"] else None
+    return _keeping("covariance risk_aversion")(fields) | {"assets": assets}
+
 
 PARTS: list[Part | Retired] = [
-    Part("tape_formula", "ltof_gym.problems.cvxpy_model.formula:Formula", "tape form"),
-    Part("cvxpy_layout", "ltof_gym.problems.cvxpy_model.layout:Layout", "shapes"),
+    Retired("tape_formula"),
+    Part("cvxpy_layout", f"{MODEL}.layout:Layout", "shapes"),
     Part(
         "cvxpy_model",
-        "ltof_gym.problems.cvxpy_model.model:Model",
+        f"{MODEL}.model:Model",
         "tape cost inequalities equalities lower upper integrality",
     ),
+    Part("tape_node", f"{MODEL}.tape:Node", "operation arguments size settings start"),
+    Part("tape", f"{MODEL}.tape:Tape", "n_variables n_parameters nodes"),
+    Part("model_problem", f"{TRANSLATED}.problem:CvxpyProblem", f"{CVXPY} {SETTINGS}", built=True),
     Part(
         "cvxpy_problem",
-        "ltof_gym.problems.cvxpy_model.problem:CvxpyProblem",
-        "model variables parameters convex parameter_bounds declared_recourse n_variables "
-        "n_parameters lower upper integrality linear_equalities linear_inequalities "
-        "quadratic_cost maximize violation_price n_known? variable_names parameter_names",
+        f"{TRANSLATED}.stages:StagedProblem",
+        f"{CVXPY} recourse {SETTINGS}",
+        (_staged,),
+        built=True,
     ),
     Part(
-        "first_stage",
-        "ltof_gym.problems.cvxpy_model.problem:FirstStage",
-        "whole columns completion model variables parameters convex parameter_bounds "
-        "declared_recourse n_variables n_parameters lower upper integrality linear_equalities "
-        "linear_inequalities quadratic_cost maximize violation_price n_known? variable_names "
-        "parameter_names",
+        "first_stage", f"{TRANSLATED}.stages:FirstStage", "whole model", (_first_stage,), built=True
     ),
     Part(
-        "tape_node",
-        "ltof_gym.problems.cvxpy_model.tape:Node",
-        "operation arguments size settings start",
+        "solved_first_stage",
+        f"{TRANSLATED}.solved_recourse:SolvedFirstStage",
+        "whole own second prices",
+        built=True,
     ),
-    Part("tape", "ltof_gym.problems.cvxpy_model.tape:Tape", "n_variables n_parameters nodes"),
+    Part(
+        "second_stage",
+        "ltof_gym.problems.second_stage.stage:SecondStage",
+        "model first n_unknown convex",
+        built=True,
+    ),
     Part(
         "nonconvex_qp",
         "ltof_gym.problems.nonconvex_qp:NonconvexQP",
-        "Q zeta A G b h n_variables n_parameters lower upper integrality linear_equalities "
-        "linear_inequalities quadratic_cost maximize violation_price n_known? variable_names "
-        "parameter_names",
+        f"Q A b G h zeta {SETTINGS}",
+        (_keeping("Q A b G h zeta"),),
+        built=True,
     ),
     Part(
         "portfolio",
         "ltof_gym.problems.portfolio:Portfolio",
-        "covariance risk_aversion n_variables n_parameters lower upper integrality "
-        "linear_equalities linear_inequalities quadratic_cost maximize violation_price n_known? "
-        "variable_names parameter_names",
+        f"covariance risk_aversion assets {SETTINGS}",
+        (_portfolio,),
+        built=True,
     ),
 ]

@@ -1,6 +1,1 @@
-"""Problems translated from cvxpy models."""
-
-from ltof_gym.problems.cvxpy_model.problem import CvxpyProblem
-from ltof_gym.problems.cvxpy_model.translation import from_cvxpy
-
-__all__ = ["CvxpyProblem", "from_cvxpy"]
+"""A model as plain data: a tape of expressions, its translation from cvxpy, and its solver."""

@@ -21,13 +21,13 @@ class Translator:
 
     Attributes
     ----------
-    domains : list of cvxpy constraints
-        What the atoms met so far require of their arguments, such as ``x >= 0`` for ``log(x)``.
+    domains : list of Form
+        What the atoms met so far require of their arguments, such as ``-x <= 0`` for ``log(x)``.
     """
 
     def __init__(self, variables: Sequence[Any], parameters: Sequence[Any]) -> None:
         self.tape: Tape = Tape(sum(v.size for v in variables), sum(p.size for p in parameters))
-        self.domains: list[Any] = []
+        self.domains: list[Form] = []
         # Each entry holds its expression too, so that no other object can take over its id.
         self._forms: dict[int, tuple[Any, Form]] = {}
         self._fixed: dict[int, tuple[Any, bool]] = {}
@@ -94,13 +94,16 @@ class Translator:
                 if rule is None:
                     raise self.unsupported(expression, "see docs/your-own-problem.md for the list")
                 form = rule(self, expression)
-                if rule not in LINEAR_ATOMS.values():
-                    self.domains += [c for c in expression._domain() if not _always_holds(c)]
             self._forms[id(expression)] = expression, form
         form = self._forms[id(expression)][1]
         if shape is None or np.prod(shape) == expression.size:
             return form
         return form[np.broadcast_to(positions(expression), shape).ravel()]
+
+    def require_nonnegative(self, expression: Any) -> None:
+        """Add a condition to `domains`, unless it always holds or is not about a decision."""
+        if expression.variables() and not expression.is_nonneg():
+            self.domains.append(-self.form(expression))
 
     def broadcast(self, atom: Any) -> list[Form]:
         """The forms of the arguments of an elementwise atom, each in the atom's shape."""
@@ -132,8 +135,3 @@ class Translator:
         return ValueError(
             f"The atom {type(atom).__name__} is not supported in {self.describe(atom)}: {reason}."
         )
-
-
-def _always_holds(domain: Any) -> bool:
-    """Whether a condition needs no row: its sign is known, or it is not about a decision."""
-    return not domain.variables() or domain.expr.is_nonpos()

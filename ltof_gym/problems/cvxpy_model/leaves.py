@@ -25,7 +25,8 @@ def listed(leaves: Any, kind: Any, argument: str, present: Sequence[Any]) -> lis
         refused = ["complex", "imag", "hermitian"] + ["PSD", "NSD"] * (kind is cp.Variable)
         for attribute in refused:
             if leaf.attributes[attribute]:
-                raise ValueError(f"{leaf.name()} is {attribute}, which is not supported.")
+                hint = " If it is real, declare it PSD=True." * (attribute == "hermitian")
+                raise ValueError(f"{leaf.name()} is {attribute}, which is not supported.{hint}")
     return leaves
 
 
@@ -57,20 +58,19 @@ def _domain(leaf: Any) -> np.ndarray:
     for side, tighter, bound in sides:
         if bound is not None and not isinstance(bound, cp.Expression):
             tighter(side, bound.toarray() if sparse.issparse(bound) else bound, out=side)
-    if attributes["diag"] or attributes["sparsity"]:
-        free = (
-            np.eye(shape[0], dtype=bool) if attributes["diag"] else _marked(shape, leaf.sparse_idx)
-        )
-        lower[~free] = upper[~free] = 0.0
+    free = np.eye(shape[-1], dtype=bool) if attributes["diag"] else np.ones(shape, bool)
+    if leaf.sparse_idx is not None:
+        free[...] = False
+        free[tuple(leaf.sparse_idx)] = True
+    lower, upper = np.where(free, lower, 0.0), np.where(free, upper, 0.0)
     return np.stack([lower, upper, boolean | integer]).reshape(3, -1)
 
 
 def _marked(shape: tuple[int, ...], entries: Any) -> np.ndarray:
-    """A mask from a flag for all entries, or from one list of indices for each axis."""
-    mask = np.full(shape, entries is True)
-    if not isinstance(entries, bool):
-        mask[tuple(entries)] = True
-    return mask
+    """The entries that the argument ``integer=`` or ``boolean=`` marks, as cvxpy reads it."""
+    if isinstance(entries, bool | np.bool_):
+        return np.full(shape, entries)
+    return cp.Variable(shape, integer=entries).project(np.full(shape, 0.25)) == 0
 
 
 def implied_constraints(variable: Any) -> list[Any]:
@@ -81,6 +81,10 @@ def implied_constraints(variable: Any) -> list[Any]:
         constraints.append(variable >= lower)
     if isinstance(upper, cp.Expression):
         constraints.append(variable <= upper)
-    if variable.attributes["symmetric"] and variable.size > 1:
-        constraints.append(cp.upper_tri(variable - variable.T) == 0)
+    if variable.attributes["symmetric"] and variable.shape[-1] > 1:
+        places = np.arange(variable.size).reshape(variable.shape)
+        rows, columns = np.triu_indices(variable.shape[-1], 1)
+        above, below = places[..., rows, columns].ravel(), places[..., columns, rows].ravel()
+        entries = variable.flatten(order="C")
+        constraints.append(entries[above] == entries[below])
     return constraints

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from ltof_gym.problems.cvxpy_model.factoring import is_semidefinite
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, scaled, selection, without
-from ltof_gym.structure import LinearConstraints, QuadraticCost
+from ltof_gym.structure import LinearConstraints, QuadraticCost, as_sparse
 
-#: The most entries in a dense constraint matrix or Hessian: 400 MB.
-MAX_MATRIX_ENTRIES = 50_000_000
 ROUNDING = 1e-9
 
 
@@ -62,13 +61,52 @@ class Model:
         nonlinear = reads(rows, tape.mask(slice(tape.parameters.stop, None))) > 0
         return ~nonlinear & (reads(rows, tape.mask(tape.variables)) > 0)
 
+    def ordered(self) -> tuple[Form, Form]:
+        """The inequalities and the equalities as `Problem.evaluate` has them: linear rows first."""
+        inequalities, equalities = (
+            rows[np.argsort(~self.is_linear(rows), kind="stable")]
+            for rows in (self.inequalities, self.equalities)
+        )
+        return inequalities, equalities
+
+    def restricted(self, kept: np.ndarray) -> tuple["Model", Form]:
+        """The model of the `kept` variables, the others being 0, and its form of the old inputs."""
+        tape = Tape(len(kept), self.tape.n_parameters)
+        old = np.r_[0, 1 + kept, self.tape.parameters]
+        inputs = Form(selection(old, self.tape.parameters.stop).T)
+        columns = tape.replay(self.tape, inputs)
+        cost, inequalities, equalities = (
+            form @ columns for form in (self.cost, self.inequalities, self.equalities)
+        )
+        domain = self.lower[kept], self.upper[kept], self.integrality[kept]
+        return Model(tape, cost, inequalities, equalities, *domain), inputs
+
     def linear_part(self, rows: Form) -> LinearConstraints:
         """The linear ones of `rows`, as matrices."""
         rows = rows[self.is_linear(rows)]
-        require_size(rows.shape[0], self.tape.n_variables)
         slope = -rows[:, self.tape.parameters]
-        matrix = rows[:, self.tape.variables].toarray()
+        matrix = rows[:, self.tape.variables]
         return LinearConstraints(matrix, 0.0 - _constants(rows), slope if slope.nnz else None)
+
+    def split_hinges(self, n_unknown: int) -> tuple["Model", Form]:
+        """Write the cost as a rest plus ``sum(max(rows, 0))``, for uncertain linear rows.
+
+        Such terms, as the cost of a shortage, are why the mean of the parameters is not enough.
+        """
+        tape, weights = self.tape, self.cost.toarray()[0]
+        cost, hinges = self.cost, []
+        for node in tape.nodes:
+            if node.operation == "maximum":
+                first, second = node.arguments
+                gap = first - second
+                chosen = self.is_linear(gap) & (reads(gap, tape.following(n_unknown)) > 0)
+                chosen &= weights[node.columns] > 0
+                results = node.start + np.flatnonzero(chosen)
+                cost = cost + Form(weights[results][None]) @ (
+                    second[chosen] - selection(results, tape.width)
+                )
+                hinges.append(scaled(gap[chosen], weights[results]))
+        return replace(self, cost=cost), tape.stack(hinges)
 
     def quadratic_cost(self) -> QuadraticCost | None:
         """The cost as matrices, if it is convex quadratic with a linear term affine in `params`."""
@@ -77,6 +115,7 @@ class Model:
         varies, weights = tape.depending_on(x), cost.toarray()[0]
         # The cost is ``inputs' pairs inputs``, apart from terms that are free of x.
         pairs = selection([0], inputs.stop).T @ cost[:, inputs]
+        is_sum_of_squares = True
         for node in tape.nodes:
             results = varies[node.columns]
             if not results.any():
@@ -85,26 +124,16 @@ class Model:
             nested = any(factor[:, inputs.stop :].nnz for factor in factors)
             if node.operation not in ("product", "square") or nested:
                 return None
-            left = scaled(factors[0][:, inputs], weights[node.columns][results])
+            own = weights[node.columns][results]
+            is_sum_of_squares &= node.operation == "square" and own.min() >= 0
+            left = scaled(factors[0][:, inputs], own)
             pairs = pairs + _gram(left, factors[-1][:, inputs])
         rows = Form(pairs + pairs.T)[x]
-        hessian = None
-        if rows[:, x].count_nonzero():
-            if tape.n_variables**2 > MAX_MATRIX_ENTRIES:
-                return None
-            hessian = rows[:, x].toarray()
-            if not _is_semidefinite(hessian):
-                return None
-        return QuadraticCost(hessian, _constants(rows), rows[:, tape.parameters])
-
-
-def require_size(n_rows: int, n_variables: int) -> None:
-    """Refuse linear constraints whose dense matrix would be too large."""
-    if n_rows * n_variables > MAX_MATRIX_ENTRIES:
-        raise ValueError(
-            f"The model has {n_rows:,} linear constraints on {n_variables:,} variables. The limit "
-            f"for the product of the two is {MAX_MATRIX_ENTRIES:,}."
-        )
+        hessian = as_sparse(rows[:, x])
+        if not (is_sum_of_squares or is_semidefinite(hessian)):
+            return None
+        slope = rows[:, tape.parameters]
+        return QuadraticCost(hessian if hessian.nnz else None, _constants(rows), slope)
 
 
 def _constants(rows: Form) -> np.ndarray:
@@ -118,14 +147,6 @@ def _gram(left: Form, right: Form) -> Form:
     a, b = (np.unique(factor.indices) for factor in (left, right))
     block = sparse.coo_array(left[:, a].toarray().T @ right[:, b].toarray())
     return Form((block.data, (a[block.row], b[block.col])), shape=(left.shape[1],) * 2)
-
-
-def _is_semidefinite(matrix: np.ndarray) -> bool:
-    try:
-        np.linalg.cholesky(matrix + np.diag(1e-8 * np.abs(np.diag(matrix)) + 1e-150))
-    except np.linalg.LinAlgError:
-        return False
-    return True
 
 
 def _split_maxima(tape: Tape, rows: Form) -> Form:

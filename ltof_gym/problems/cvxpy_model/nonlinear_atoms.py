@@ -1,12 +1,12 @@
 """cvxpy's nonlinear atoms, in terms of the tape's few operations."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ltof_gym.problems.cvxpy_model.factoring import factorize
 from ltof_gym.problems.cvxpy_model.linear_atoms import grouped, totals
 from ltof_gym.problems.cvxpy_model.tape import Form, scaled
 
@@ -18,6 +18,17 @@ Rule = Callable[["Translator", Any], Form]
 
 def _elementwise(operation: str) -> Rule:
     return lambda model, atom: model.tape.apply(operation, *model.broadcast(atom))
+
+
+def _of_nonnegatives(rule: Rule) -> Rule:
+    """`rule`, for an atom that is defined where its arguments are not negative."""
+
+    def restricted(model: "Translator", atom: Any) -> Form:
+        for argument in atom.args:
+            model.require_nonnegative(argument)
+        return rule(model, atom)
+
+    return restricted
 
 
 def _reduce(model: "Translator", atom: Any, operation: str, *settings: float) -> Form:
@@ -47,19 +58,27 @@ def _power(model: "Translator", atom: Any) -> Form:
         return form if exponent else model.tape.constant(np.ones(atom.size))
     if exponent == 2:
         return model.tape.apply("square", form)
+    # Of the even powers that it approximates, cvxpy defines only those of two for negative numbers.
+    is_even, is_exact = exponent > 0 and exponent % 2 == 0, type(atom).__name__ == "Power"
+    if not (is_even and (is_exact or np.log2(exponent) % 1 == 0)):
+        model.require_nonnegative(atom.args[0])
     return model.tape.apply("root" if 0 < exponent < 1 else "power", form, settings=[exponent])
 
 
 def _norm(model: "Translator", atom: Any) -> Form:
     if atom.p == 2:
         return _reduce(model, atom, "length")
-    return _reduce(model, atom, "norm" if atom.p >= 1 else "concave_norm", atom.p)
+    if atom.p >= 1:
+        return _reduce(model, atom, "norm", atom.p)
+    model.require_nonnegative(atom.args[0])
+    return _reduce(model, atom, "concave_norm", atom.p)
 
 
 def _quad_over_lin(model: "Translator", atom: Any) -> Form:
     tape, denominator = model.tape, atom.args[1]
     form, divisor = model.form(atom.args[0]), model.form(denominator, atom.shape)
     if denominator.variables():
+        model.require_nonnegative(denominator)
         return tape.apply("quad_over_lin", form[grouped(atom).ravel()], divisor, size=atom.size)
     squares = totals(tape.apply("square", form), grouped(atom))
     if model.is_fixed(denominator):
@@ -67,40 +86,31 @@ def _quad_over_lin(model: "Translator", atom: Any) -> Form:
     return tape.apply("product", squares, tape.apply("reciprocal", divisor))
 
 
-def _factor(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`weights` and `factor` with ``matrix = factor' diag(weights) factor``."""
-    with suppress(np.linalg.LinAlgError):
-        return np.ones(len(matrix)), np.linalg.cholesky(matrix).T
-    # With a unit diagonal, entries in different units all keep their digits.
-    units = np.sqrt(np.abs(np.diag(matrix))) + (np.diag(matrix) == 0)
-    weights, directions = np.linalg.eigh(matrix / np.outer(units, units))
-    weights[np.abs(weights) < 1e-10 * np.abs(weights).max()] = 0.0
-    return weights, directions.T * units
-
-
-def _weighted_squares(model: "Translator", form: Form, matrix: np.ndarray) -> Form:
+def _weighted_squares(model: "Translator", form: Form, matrix: Form) -> Form:
     """``form' matrix form`` as a weighted sum of squares."""
-    weights = np.diag(matrix)
-    if np.count_nonzero(matrix) > np.count_nonzero(weights):
-        weights, factor = _factor((matrix + matrix.T) / 2)
-        form = Form(factor) @ form
-    return Form(weights[None]) @ model.tape.apply("square", form)
+    weights, factor = factorize((matrix + matrix.T) / 2)
+    return Form(weights[None]) @ model.tape.apply("square", factor @ form)
 
 
 def _quad_form(model: "Translator", atom: Any) -> Form:
     vector, matrix = atom.args
     if model.is_fixed(matrix):
-        return _weighted_squares(model, model.form(vector), np.atleast_2d(model.value(matrix)))
+        return _weighted_squares(
+            model, model.form(vector), model.matrix(matrix, (vector.size,) * 2)
+        )
     if matrix.variables():
         raise model.unsupported(atom, "its matrix holds variables")
-    return model.tape.apply("quad_form", model.form(vector), model.form(matrix), size=1)
+    # The operation is convex, so a concave form is written as the negative of one.
+    sign = -1.0 if matrix.is_nsd() else 1.0
+    forms = model.form(vector), sign * model.form(matrix)
+    return sign * model.tape.apply("quad_form", *forms, size=1)
 
 
 def _matrix_frac(model: "Translator", atom: Any) -> Form:
     vector, matrix = atom.args
     if not model.is_fixed(matrix) or vector.size != matrix.shape[0]:
         raise model.unsupported(atom, "it needs a vector and a constant matrix")
-    return _weighted_squares(model, model.form(vector), np.linalg.inv(model.value(matrix)))
+    return _weighted_squares(model, model.form(vector), Form(np.linalg.inv(model.value(matrix))))
 
 
 def _entropy(model: "Translator", atom: Any) -> Form:
@@ -114,8 +124,8 @@ def _divergence(model: "Translator", atom: Any) -> Form:
 
 
 def _log1p(model: "Translator", atom: Any) -> Form:
-    ones = model.tape.constant(np.ones(atom.size))
-    return model.tape.apply("log", model.tape.add(model.form(atom.args[0]), ones))
+    model.require_nonnegative(shifted := atom.args[0] + 1)
+    return model.tape.apply("log", model.form(shifted))
 
 
 def _logistic(model: "Translator", atom: Any) -> Form:
@@ -137,10 +147,8 @@ def _geo_mean(model: "Translator", atom: Any) -> Form:
 
 
 NONLINEAR_ATOMS: dict[str, Rule] = {
-    **{
-        name: _elementwise(name)
-        for name in ["exp", "log", "xexp", "rel_entr", "sin", "cos", "tanh"]
-    },
+    **{name: _elementwise(name) for name in ["exp", "sin", "cos", "tanh"]},
+    **{name: _of_nonnegatives(_elementwise(name)) for name in ["log", "xexp", "rel_entr"]},
     "abs": _absolute,
     "maximum": lambda model, atom: _extreme(model, atom, 1),
     "minimum": lambda model, atom: _extreme(model, atom, -1),
@@ -154,12 +162,12 @@ NONLINEAR_ATOMS: dict[str, Rule] = {
     "quad_over_lin": _quad_over_lin,
     "QuadForm": _quad_form,
     "MatrixFrac": _matrix_frac,
-    "entr": _entropy,
-    "kl_div": _divergence,
+    "entr": _of_nonnegatives(_entropy),
+    "kl_div": _of_nonnegatives(_divergence),
     "log1p": _log1p,
     "logistic": _logistic,
     # cvxpy renamed these classes between the releases that are supported.
     **dict.fromkeys(["Power", "power"], _power),
     **dict.fromkeys(["HuberAtom", "huber"], _huber),
-    **dict.fromkeys(["GeoMean", "geo_mean"], _geo_mean),
+    **dict.fromkeys(["GeoMean", "geo_mean"], _of_nonnegatives(_geo_mean)),
 }

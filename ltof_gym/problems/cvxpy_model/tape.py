@@ -128,6 +128,23 @@ class Tape:
                 degrees[:, node.columns] = function_degrees(np.max(arguments, 0))
         return bool(highest(form, 1)[0, 0] <= 1)
 
+    def variables_read(self, form: Form) -> Form:
+        """A matrix with an entry for each variable that each row of `form` depends on."""
+        read = Form(sparse.eye_array(self.parameters.stop, self.n_variables, k=-1))
+        for node in self.nodes:
+            own = Form((node.size, self.n_variables))
+            for argument in node.arguments:
+                results = np.arange(argument.shape[0]) // (argument.shape[0] // node.size)
+                own += (
+                    selection(results, node.size).T @ abs(argument[:, : node.start].sign()) @ read
+                )
+            read = sparse.vstack([read, own.sign()], format="csr")
+        return abs(self.widened(form).sign()) @ read
+
+    def select(self, columns: Any) -> Form:
+        """The form whose rows are these columns."""
+        return selection(columns, self.width)
+
     def constant(self, values: Any) -> Form:
         """The form of constant entries."""
         return selection(np.zeros(np.size(values), dtype=int), self.width, np.ravel(values))

@@ -4,17 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from ltof_gym.problems.cvxpy_model.model import Model
-from ltof_gym.problems.cvxpy_model.problem import CvxpyProblem
 from ltof_gym.problems.cvxpy_model.tape import Form, reads
-from ltof_gym.problems.statement import MAX_PARAMETERS, MAX_VARIABLES
-from ltof_gym.solvers.polyhedron import Polyhedron
-
-MAX_CONSTRAINTS = 1_000_000
-#: A search for one feasible point that takes longer is left to the reference solver.
-FEASIBILITY_SECONDS = 5.0
+from ltof_gym.problems.translated.refusals import checked_problem, require_sizes
+from ltof_gym.problems.translated.stages import StagedProblem
 
 
 def from_cvxpy(
@@ -25,7 +18,7 @@ def from_cvxpy(
     known: Sequence[Any] = (),
     recourse: Sequence[Any] | None = None,
     violation_price: float | None = None,
-) -> CvxpyProblem:
+) -> StagedProblem:
     """Translate a cvxpy model, which is left untouched and is not needed afterwards.
 
     Parameters
@@ -42,16 +35,18 @@ def from_cvxpy(
         What varies from row to row but is known when deciding, such as today's stock or budget.
         They are the last columns of `X`, and follow the unknown ones in a whole row of parameters.
     recourse : sequence of cvxpy.Variable, optional
-        The variables that are settled once the parameters are known, such as sales, shortages
-        and stock levels. Training and regret give them their best value under the true
-        parameters. By default they are found from the constraints that hold parameters, and the
-        result's ``recourse`` names them; with ``[]`` every variable is chosen beforehand.
+        The variables that are chosen once the parameters are known, such as sales, stock levels
+        or a re-dispatch. They are continuous, and their best value has a closed form or solves a
+        linear or convex quadratic program. With ``[]`` every variable is chosen beforehand. The
+        default reads them from the model where it leaves no doubt. Otherwise an estimator that
+        does not know the parameters raises an error that lists the candidates.
     violation_price : float, optional
         The cost of one unit of violation; see `Problem`.
 
     Returns
     -------
-    CvxpyProblem
+    StagedProblem
+        A `CvxpyProblem` that knows its `recourse`.
 
     Raises
     ------
@@ -92,24 +87,16 @@ def from_cvxpy(
     for both in (parameter for parameter in parameters if any(parameter is k for k in known)):
         raise ValueError(f"{both.name()} is in both parameters and known. List it in one of them.")
     parameters += known
-    for what, parts, least, most in (
-        ("variables", variables, 1, MAX_VARIABLES),
-        ("parameters", parameters, 1, MAX_PARAMETERS),
-        ("constraints", whole.constraints, 0, MAX_CONSTRAINTS),
-    ):
-        count = sum(part.size for part in parts)
-        if not least <= count <= most:
-            raise ValueError(f"A model needs {least} to {most:,} scalar {what}, not {count:,}.")
+    require_sizes(*(sum(p.size for p in ps) for ps in (variables, parameters, whole.constraints)))
     maximize = isinstance(whole.objective, cp.Maximize)
     model = _translate(whole, variables, parameters, maximize)
     layout = leaves.layout(variables)
-    _require_possible(model, layout.names())
     if recourse is not None:
         names = dict(zip(map(id, variables), layout.shapes, strict=True))
         recourse = [
             names[id(v)] for v in leaves.listed(recourse, cp.Variable, "recourse", variables)
         ]
-    problem = CvxpyProblem(
+    return checked_problem(
         model,
         layout,
         leaves.layout(parameters),
@@ -120,11 +107,6 @@ def from_cvxpy(
         parameter_bounds=leaves.domain(parameters)[:2],
         recourse=recourse,
     )
-    _require_feasible(problem)
-    if recourse:
-        # Raises now if one of them has no closed form.
-        _ = problem.first_stage
-    return problem
 
 
 def _translate(whole: Any, variables: list[Any], parameters: list[Any], maximize: bool) -> Model:
@@ -138,50 +120,8 @@ def _translate(whole: Any, variables: list[Any], parameters: list[Any], maximize
     for constraint in whole.constraints:
         form, equal = translator.constraint(constraint)
         rows[equal].append(form)
-    domains = tape.stack([translator.constraint(c)[0] for c in translator.domains])
+    domains = tape.stack(translator.domains)
     # A domain that moves with the parameters is left to the atom, which is NaN outside it.
     rows[False].append(domains[reads(domains, tape.depending_on(tape.parameters)) == 0])
     model = Model(tape, cost, tape.stack(rows[False]), tape.stack(rows[True]), *domain(variables))
     return replace(model, cost=-cost if maximize else cost).simplified()
-
-
-def _require_possible(model: Model, names: list[str]) -> None:
-    """Refuse bounds that cross, constant constraints that fail, and infinite coefficients."""
-    empty = (model.lower > model.upper) | (model.lower == np.inf) | (model.upper == -np.inf)
-    for index in np.flatnonzero(empty):
-        kind = "whole number" if model.integrality[index] else "value"
-        raise ValueError(
-            f"The model is infeasible: no {kind} of {names[index]} is at least "
-            f"{model.lower[index]:g} and at most {model.upper[index]:g}."
-        )
-    rows = model.tape.stack([model.inequalities, model.equalities])
-    if (reads(rows, ~model.tape.mask(0)) == 0).any():
-        raise ValueError("The model is infeasible: a constraint between constants does not hold.")
-    if not (np.isfinite(rows.data).all() and np.isfinite(model.cost.data).all()):
-        raise ValueError("The objective or a constraint has an infinite coefficient.")
-
-
-def _require_feasible(problem: CvxpyProblem) -> None:
-    """Refuse a model whose constraints can't be met, whatever the parameters."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
-    fixed = problem.linear_equalities.certain(), problem.linear_inequalities.certain()
-    region = Polyhedron(problem.lower, problem.upper, problem.integrality, *fixed)
-    start = np.clip(0.0, problem.lower, problem.upper)
-    infeasible = False
-    if region.n_rows:
-        search = milp(
-            np.zeros(problem.n_variables),
-            integrality=problem.integrality,
-            bounds=Bounds(problem.lower, problem.upper),
-            constraints=LinearConstraint(region.sparse_matrix, *region.row_bounds()),
-            options={"time_limit": FEASIBILITY_SECONDS},
-        )
-        infeasible = search.status == 2
-    certain = sum(np.count_nonzero(~rows) for rows in problem.uncertain_constraints)
-    if not infeasible and problem.convex and not problem.n_known and certain > region.n_rows:
-        infeasible = problem.nearest(start).status[0] == "infeasible"
-    if infeasible:
-        raise ValueError(
-            "The model is infeasible: no decision meets the constraints that hold no parameter."
-        )

@@ -8,14 +8,15 @@ from scipy import linalg
 from ltof_gym.problems.cvxpy_model.formula import Formula
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, scaled, selection, without
+from ltof_gym.structure import independent_rows, row_lengths
 
 #: A model without some variables, and the formulas that restore them in turn.
-Reduction = tuple[Model, list[Formula]]
+Settled = tuple[Model, list[Formula]]
 #: The most entries of one variable that are solved from equalities, with dense matrices.
 MAX_SOLVED = 2_000
 
 
-def settle(model: Model, columns: np.ndarray, bounds: np.ndarray) -> Reduction | None:
+def settle(model: Model, columns: np.ndarray, bounds: np.ndarray) -> Settled | None:
     """Remove the variables in `columns`: by the equalities that hold them, then by their cost."""
     if model.integrality[columns - 1].any():
         return None
@@ -25,8 +26,9 @@ def settle(model: Model, columns: np.ndarray, bounds: np.ndarray) -> Reduction |
         if _is_nested(model.tape, balances, columns) or len(columns) > MAX_SOLVED:
             return None
         matrix = balances[:, columns].toarray()
-        solved = _independent_columns(matrix)
-        rows = _independent_columns(matrix[:, solved].T)
+        unit = matrix / row_lengths(matrix)[:, None]
+        solved = np.sort(independent_rows(unit.T / row_lengths(unit.T)[:, None]))
+        rows = np.sort(independent_rows(unit[:, solved] / row_lengths(unit.T)[solved]))
         inverse = linalg.inv(matrix[np.ix_(rows, solved)])
         values = -Form(inverse) @ without(balances[rows], model.tape.mask(columns[solved]))
         model = replace(model, inequalities=_with_bounds(model, columns[solved]))
@@ -51,8 +53,8 @@ def _best_values(
     coupled = _is_nested(tape, tape.stack([rows, model.equalities]), columns)
     if cost is None or coupled or reads(rows, own).max(initial=0) > 1:
         return None
-    curvature = np.zeros(n) if cost.hessian is None else np.diag(cost.hessian)[columns - 1]
-    if cost.hessian is not None and np.count_nonzero(cost.hessian) > np.count_nonzero(curvature):
+    curvature = cost.sparse_hessian.diagonal()[columns - 1]
+    if cost.sparse_hessian.nnz > np.count_nonzero(curvature):
         return None
     limiting = reads(rows, own) == 1
     entries = rows[limiting][:, columns]
@@ -138,9 +140,3 @@ def _with_bounds(model: Model, columns: np.ndarray) -> Form:
 def _is_nested(tape: Tape, rows: Form, columns: np.ndarray) -> bool:
     """Whether `rows` read `columns` through a nonlinear operation."""
     return bool((tape.depending_on(columns) & ~tape.mask(columns))[rows.indices].any())
-
-
-def _independent_columns(matrix: np.ndarray) -> np.ndarray:
-    _, triangle, order = linalg.qr(matrix, mode="economic", pivoting=True)
-    sizes = np.abs(np.diag(triangle))
-    return np.sort(order[: np.count_nonzero(sizes > 1e-10 * sizes[0])])

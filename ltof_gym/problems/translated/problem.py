@@ -1,9 +1,8 @@
-"""The `Problem` that `from_cvxpy` returns."""
+"""The `Problem` that `from_cvxpy` and `from_mps` return."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,18 +11,15 @@ from ltof_gym.problems import solving
 from ltof_gym.problems.base import Problem, checked
 from ltof_gym.problems.cvxpy_model.formula import Formula
 from ltof_gym.problems.cvxpy_model.layout import Layout
-from ltof_gym.problems.cvxpy_model.lifting import lifted, split_hinges
-from ltof_gym.problems.cvxpy_model.model import MAX_MATRIX_ENTRIES, Model
-from ltof_gym.problems.cvxpy_model.recourse import eliminate, restricted
-from ltof_gym.problems.cvxpy_model.settling import Reduction
+from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
-from ltof_gym.problems.statement import MAX_VARIABLES
+from ltof_gym.problems.reductions.lifting import Lifting
 from ltof_gym.solvers.solution import RowSolver, keeping
 from ltof_gym.structure import LinearConstraints
 
 
 class CvxpyProblem(Problem):
-    """A cvxpy model as plain data. Build one with `from_cvxpy`.
+    """A model as plain data. Build one with `from_cvxpy` or `from_mps`.
 
     Attributes
     ----------
@@ -32,6 +28,9 @@ class CvxpyProblem(Problem):
     parameter_bounds : (lower, upper)
         What the parameters' attributes, such as ``nonneg``, declare.
     """
+
+    #: The readers limit what users bring. A lifted or averaged model may be far larger.
+    _most_variables = 10**8
 
     def __init__(
         self,
@@ -44,11 +43,10 @@ class CvxpyProblem(Problem):
         maximize: bool = False,
         violation_price: float | None = None,
         parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None,
-        recourse: Sequence[str] | None = (),
+        **settings: Any,
     ) -> None:
         self.model, self.variables, self.parameters = model, variables, parameters
         self.convex, self.parameter_bounds = convex, parameter_bounds
-        self.declared_recourse = None if recourse is None else list(recourse)
         super().__init__(
             model.tape.n_variables,
             model.tape.n_parameters,
@@ -62,6 +60,7 @@ class CvxpyProblem(Problem):
             violation_price=violation_price,
             variable_names=variables.names(),
             parameter_names=parameters.names(),
+            **settings,
         )
 
     def unpack(self, x: Any) -> dict[str, np.ndarray]:
@@ -95,48 +94,36 @@ class CvxpyProblem(Problem):
         unknown = self.parameters.head(self.n_unknown)
         return (unknown if set(arrays) == set(unknown.shapes) else self.parameters).pack(arrays)
 
-    @cached_property
-    def first_stage(self) -> "FirstStage | None":  # type: ignore[override]
-        """The problem of the variables that are chosen beforehand, if others are `recourse`."""
-        positions, declared = self.variables.positions(), self.declared_recourse
-        candidates = positions if declared is None else {name: positions[name] for name in declared}
-        candidates = {name: entries for name, entries in candidates.items() if len(entries)}
-        if not candidates:
-            return None
-        bounds = np.array(self.parameter_bounds)
-        settled, reduction = eliminate(
-            self.model, candidates, bounds, declared is not None, self.n_unknown
-        )
-        if declared is not None and (stuck := [name for name in candidates if name not in settled]):
-            raise ValueError(
-                f"The best value of {', '.join(stuck)} has no closed form. A recourse variable is "
-                "continuous, and either follows from equalities, or has a linear or squared cost "
-                "and no two entries in one inequality."
-            )
-        if len(settled) == len(positions):
-            raise ValueError("Every variable is recourse, so nothing is left to decide.")
-        return FirstStage(self, settled, reduction) if settled else None
-
     @property
     def recourse(self) -> list[str]:
         """The variables that take their best value once the parameters are known."""
-        chosen = (self.first_stage or self).variables.shapes
-        return [name for name in self.variables.shapes if name not in chosen]
+        return []
 
-    def complete(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """Decisions of `first_stage`, with the best recourse under `params`."""
-        return x if self.first_stage is None else self.first_stage.completion(x, params)
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """What builds this problem."""
+        names = (
+            "model variables parameters convex n_known maximize violation_price parameter_bounds"
+        )
+        return {name: getattr(self, name) for name in names.split()} | self.settings
 
-    def before_recourse(self, x: np.ndarray) -> tuple[Problem, np.ndarray]:
-        """The problem that judges rows of decisions, and the part of them that it reads."""
-        first = self.first_stage
-        return (self, x) if first is None else (first, x[:, first.columns])
+    def with_bounds(self, lower: np.ndarray, upper: np.ndarray) -> Self:
+        """This problem with other bounds on its variables."""
+        model = replace(self.model, lower=lower, upper=upper)
+        return type(self)(**self.arguments | {"model": model})
+
+    def derived(
+        self, model: Model, variables: Layout | None = None, **changes: Any
+    ) -> "CvxpyProblem":
+        """The problem of a `model` that was made from this one's, to be minimized."""
+        variables = variables or Layout({"x": (model.tape.n_variables,)})
+        kept = {"parameters": self.parameters, "convex": self.convex, "n_known": self.n_known}
+        return CvxpyProblem(model, variables, **kept | self.settings | changes)
 
     def split_hinges(self) -> tuple["CvxpyProblem", LinearConstraints]:
         """This problem less its cost's terms ``max(uncertain linear row, 0)``, and those rows."""
-        model, hinges = split_hinges(self.model, self.n_unknown)
-        rest = self._like(model.compacted(), self.variables)
-        return rest, model.linear_part(hinges)
+        model, hinges = self.model.split_hinges(self.n_unknown)
+        return self.derived(model.compacted(), self.variables), model.linear_part(hinges)
 
     @cached_property
     def _formulas(self) -> list[Formula]:
@@ -163,12 +150,8 @@ class CvxpyProblem(Problem):
 
     def constraints_reading(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Which inequalities, and which equalities, read one of the first `count` parameters."""
-        model = self.model
-        uncertain = model.tape.following(count)
-        inequalities, equalities = (
-            (reads(rows, uncertain) > 0)[np.argsort(~model.is_linear(rows), kind="stable")]
-            for rows in (model.inequalities, model.equalities)
-        )
+        chosen = self.model.tape.following(count)
+        inequalities, equalities = (reads(rows, chosen) > 0 for rows in self.model.ordered())
         return inequalities, equalities
 
     def _has_affine_cost(self) -> bool:
@@ -180,18 +163,9 @@ class CvxpyProblem(Problem):
 
         Its first variables are this problem's. It is this problem if there is none to replace.
         """
-        model = lifted(self.model) if self.convex else None
-        if model is None:
-            return self
-        n, rows = model.tape.n_variables, model.inequalities.shape[0] + model.equalities.shape[0]
-        if n > MAX_VARIABLES or n * rows > MAX_MATRIX_ENTRIES:
-            return self
-        return self._like(model, Layout({"x": (n,)}))
-
-    def _like(self, model: Model, variables: Layout) -> "CvxpyProblem":
-        return CvxpyProblem(
-            model, variables, self.parameters, convex=self.convex, n_known=self.n_known
-        )
+        if self.convex and Lifting().accepts(self.model):
+            return self.derived(Lifting().apply(self.model).problem)
+        return self
 
     def make_solver(self) -> RowSolver:
         """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
@@ -233,27 +207,3 @@ class CvxpyProblem(Problem):
         from ltof_gym.problems.cvxpy_model.conic import ConicSolver
 
         return ConicSolver(model, self.tolerance)
-
-
-class FirstStage(CvxpyProblem):
-    """A `CvxpyProblem` with its recourse variables replaced by their best values."""
-
-    def __init__(self, whole: CvxpyProblem, settled: list[str], reduction: Reduction) -> None:
-        shapes = {k: shape for k, shape in whole.variables.shapes.items() if k not in settled}
-        positions = whole.variables.positions()
-        self.whole, self.columns = whole, np.concatenate([positions[name] for name in shapes])
-        model, self.completion = restricted(reduction, self.columns)
-        super().__init__(
-            model,
-            Layout(shapes),
-            whole.parameters,
-            convex=whole.convex,
-            n_known=whole.n_known,
-            maximize=whole.maximize,
-            violation_price=whole.violation_price,
-            parameter_bounds=whole.parameter_bounds,
-        )
-
-    def make_solver(self) -> RowSolver:
-        """The whole problem's solver, which may have more structure to use."""
-        return keeping(self.columns, self.whole.make_solver())

@@ -1,0 +1,1 @@
+"""Transformations of a problem into one that is easier to learn or to solve."""

@@ -1,0 +1,1 @@
+"""Problems read from cvxpy models and from MPS or LP files."""
