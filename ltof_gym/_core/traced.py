@@ -6,6 +6,7 @@ then replayed by one compiled loop, over a block of rows at a time.
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import casadi
 import numpy as np
@@ -17,7 +18,7 @@ from ltof_gym._core.graph import Graph
 Formula = Callable[[ops.Array], ops.Array]
 BLOCK = 128
 _NAMES = """MUL SQ ADD SUB CONST FMAX FMIN LT IF_ELSE_ZERO NOT DIV FABS INPUT OUTPUT
-    NEG TWICE INV POW CONSTPOW SQRT EXP LOG LOG1P SIN COS TANH FLOOR LE EQ NE AND OR"""
+    NEG TWICE INV POW CONSTPOW SQRT EXP LOG LOG1P SIN COS TANH FLOOR SIGN LE EQ NE AND OR"""
 KNOWN = {getattr(casadi, f"OP_{name}") for name in _NAMES.split()}
 
 
@@ -33,6 +34,19 @@ def traced(formula: Formula, probe: np.ndarray) -> Formula:
             function = Graph.of(formula, probe.shape[1]).function
         except Exception:  # Users' formulas fail on symbols in every way; check_system says how.
             return formula
+    replay = replayed(function)
+    if replay is None:
+        return formula
+    tolerance = 1e-9 * np.abs(np.nan_to_num(expected)).max(0) + 1e-13
+    same = np.isclose(replay(probe), expected, rtol=0, atol=tolerance, equal_nan=True).all()
+    return replay if same else formula
+
+
+def replayed(function: Any) -> Formula | None:
+    """A casadi `function` of one dense column on C-ordered rows; None if an operation is unknown.
+
+    It computes in float64, and returns the precision that it is given.
+    """
     code = np.zeros((function.n_instructions(), 4), dtype=np.int64)
     constants = np.zeros(len(code))
     for index, line in enumerate(code):
@@ -41,21 +55,21 @@ def traced(formula: Formula, probe: np.ndarray) -> Formula:
         line[2:] = inputs[-1 if line[0] == casadi.OP_INPUT else 0], inputs[-1]
         if line[0] == casadi.OP_CONST:
             constants[index] = function.instruction_constant(index)
-    sizes = function.sz_w(), expected.shape[1]
+    if not KNOWN.issuperset(code[:, 0].tolist()):
+        return None
+    sizes = function.sz_w(), function.numel_out(0)
 
     def replay(rows: np.ndarray) -> np.ndarray:
         return _replay(code, constants, *sizes, rows)
 
-    tolerance = 1e-9 * np.abs(np.nan_to_num(expected)).max(0) + 1e-13
-    same = np.isclose(replay(probe), expected, rtol=0, atol=tolerance, equal_nan=True).all()
-    return replay if same and KNOWN.issuperset(code[:, 0].tolist()) else formula
+    return replay
 
 
 @partial(cached, error_model="numpy")
 def _replay(
     code: np.ndarray, constants: np.ndarray, n_registers: int, width: int, rows: np.ndarray
 ) -> np.ndarray:
-    result = np.empty((len(rows), width))
+    result = np.empty((len(rows), width), rows.dtype)
     work = np.empty((n_registers, min(BLOCK, len(rows))))
     for first in range(0, len(rows), BLOCK):
         n = min(BLOCK, len(rows) - first)
@@ -83,6 +97,13 @@ def _replay(
             elif op == casadi.OP_LT:
                 for i in range(n):
                     work[to, i] = work[a, i] < work[b, i]
+            elif op == casadi.OP_LE:
+                for i in range(n):
+                    work[to, i] = work[a, i] <= work[b, i]
+            elif op == casadi.OP_NEG or op == casadi.OP_TWICE:
+                factor = -1.0 if op == casadi.OP_NEG else 2.0
+                for i in range(n):
+                    work[to, i] = factor * work[a, i]
             elif op == casadi.OP_IF_ELSE_ZERO:
                 for i in range(n):
                     work[to, i] = work[b, i] if work[a, i] else 0.0
@@ -109,18 +130,14 @@ def _replay(
 
 @partial(cached, error_model="numpy")
 def _rare(op: int, a: float, b: float) -> float:
-    if op == casadi.OP_NEG:
-        return -a
-    if op == casadi.OP_LE:
-        return a <= b
+    if op == casadi.OP_SIGN:
+        return np.sign(a)
     if op == casadi.OP_EQ or op == casadi.OP_NE:
         return (a == b) == (op == casadi.OP_EQ)
     if op == casadi.OP_AND:
         return a != 0 and b != 0
     if op == casadi.OP_OR:
         return a != 0 or b != 0
-    if op == casadi.OP_TWICE:
-        return 2 * a
     if op == casadi.OP_INV:
         return 1 / a
     if op == casadi.OP_POW or op == casadi.OP_CONSTPOW:
