@@ -1,4 +1,4 @@
-"""Checking an estimator's input rows, and keeping a failed fit from spoiling it."""
+"""Checking a policy's input rows, and keeping a failed fit from spoiling it."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +10,8 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ltof_gym._core.arrays import as_floats, in_column_order, label_names
+from ltof_gym._core.arrays import as_floats, in_column_order
+from ltof_gym._core.names import column_names
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
@@ -50,21 +51,16 @@ def fitting_rows(estimator: BaseEstimator, X: Any) -> np.ndarray:
     return rows
 
 
-def column_names(table: Any) -> list[str]:
-    """The `label_names` of a table's columns."""
-    return label_names(getattr(table, "columns", ()))
-
-
 def refuse_standardized(rows: np.ndarray, meaning: str) -> None:
     """Refuse rows from a scaler, where their values have a `meaning` in the user's own units."""
     if len(rows) < 3 or (np.abs(rows.mean(0)) > 1e-6).any():
         return
     deviations = rows.std(0)
     varying = deviations[deviations > 0]
-    if len(varying) > 1 and np.allclose(varying, 1.0, 1e-6, 0) and (rows % 1).any():
+    if len(varying) and np.allclose(varying, 1.0, 1e-6, 0) and (rows % 1).any():
         raise ValueError(
-            f"Each column of X has mean 0 and deviation 1, as after a StandardScaler, but X must "
-            f"hold {meaning} in their own units. Remove the scaler: fit scales its inputs itself."
+            f"X must hold {meaning} in their own units, but each has mean 0 and deviation 1, as "
+            "after a StandardScaler. Remove the scaler: fit scales its inputs itself."
         )
 
 

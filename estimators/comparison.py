@@ -10,9 +10,8 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from estimators._validation import prediction_rows
 from estimators.control.baselines.mpc import MPCPolicy
-from estimators.decisions.base import DecisionEstimator, parameter_rows
+from estimators.decisions.base import DecisionEstimator
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.decisions.baselines.two_stage import TwoStageRegressor
 from ltof_gym.control.simulation import policy_horizon, simulate, simulate_scenarios
@@ -170,16 +169,9 @@ class _SolveEstimates(SolvingEstimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learns nothing: only the mean of the estimates is taken from `X`."""
         fitted = self.fitted
-        self.mean_parameters_ = np.asarray(fitted.predict_parameters(X)).mean(0)
-        for name in (
-            "n_features_in_",
-            "feature_names_in_",
-            "_labels",
-            "parameter_names_",
-            "problem_",
-        ):
-            if hasattr(fitted, name):
-                setattr(self, name, getattr(fitted, name))
+        self.mean_parameters_ = fitted._estimate(fitted._rows(X)).mean(0)
+        for name in ("encoder_", "parameter_names_", "decision_names_", "problem_"):
+            setattr(self, name, getattr(fitted, name))
         return self
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
@@ -190,7 +182,8 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
     last = _last(model)
     if y is None and not last.known_:
         raise ValueError("Pass the true parameters y: the models were fitted on features.")
-    rows = prediction_rows(last, _inputs(model, X))[:TIMED_ROWS]
+    inputs = _inputs(model, X)
+    rows, params = last._table(inputs)[:TIMED_ROWS], last._true_parameters(inputs, y)
     step = last.compile()
     # Only to warm it up. A row that fails is named by predict.
     with suppress(ValueError):
@@ -201,8 +194,8 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
     for row in rows:
         step(row)
     end = time.perf_counter()
-    params = parameter_rows(X if y is None else y, last.problem_, last.parameter_names_)
-    result = assess(last.problem_, x, params, n_jobs=n_jobs)
+    scored = ~np.isnan(params).any(1)
+    result = assess(last.problem_, np.asarray(x)[scored], params[scored], n_jobs=n_jobs)
     regret, size = result.relative_regret(), np.abs(result.optimum)
     return {
         "regret": regret,
@@ -211,7 +204,7 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
         "feasible": result.feasible.mean(),
         "max_violation": result.violation.max(),
         "fit_seconds": last.fit_seconds_,
-        "decision_seconds": (end - middle) / len(rows),
+        "decision_seconds": (end - middle) / rows.shape[0],
         "batch_seconds": (middle - start) / len(params),
     }
 

@@ -6,27 +6,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags
-from sklearn.utils.validation import check_consistent_length, check_is_fitted
+from sklearn.utils import Tags, metadata_routing
+from sklearn.utils.validation import check_is_fitted
 
-from estimators._validation import (
-    all_or_nothing,
-    column_names,
-    fitting_rows,
-    input_names,
-    prediction_rows,
-    refuse_standardized,
-)
+from estimators._validation import all_or_nothing
+from estimators.decisions.tables.encoder import EncodedStep, TableEncoder
+from estimators.decisions.tables.labels import decision_names
+from estimators.decisions.tables.targets import require_same_order
+from estimators.decisions.tables.training_set import read_training_set, whole_parameters
 from estimators.feasibility.base import Outcome
 from estimators.task.task import Task
 from estimators.training.loop import seeded
-from ltof_gym._core.arrays import as_row, as_rows, as_weights, in_column_order
-from ltof_gym._core.glitches import without_glitches
+from ltof_gym._core.arrays import as_row, as_weights
 from ltof_gym._core.settings import require_positive
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Problem
@@ -34,7 +30,7 @@ from ltof_gym.problems import Problem
 #: The values that a chunk's widest array may hold.
 CHUNK_VALUES = 2**18
 #: The estimators' arguments, and the fields of `Task` that take them.
-SETTINGS = {field.name.removesuffix("_recipe"): field.name for field in fields(Task)[1:]}
+SETTINGS = {field.name.removesuffix("_recipe"): field.name for field in fields(Task)}
 STATUS_NAMES = np.array([outcome.name.lower() for outcome in Outcome], dtype=object)
 
 
@@ -62,15 +58,22 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     problem: Problem
     problem_: Problem
     known_: bool
+    encoder_: TableEncoder
     random_state: Any
+    # Weights that are routed to a scorer reach `fit` only on request.
+    __metadata_request__fit: ClassVar = {"sample_weight": metadata_routing.WARN}
+
+    @abstractmethod
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from features `X` and true parameters `y`."""
 
     @abstractmethod
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
-        """The decisions for checked rows, and their outcomes."""
+        """The decisions for encoded rows, and their outcomes."""
 
     @abstractmethod
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
-        """The estimated parameters for checked rows."""
+        """Whole rows of parameters, estimated and then known, for encoded rows."""
 
     def predict(self, X: Any) -> Any:
         """The decision for each row of `X`.
@@ -89,10 +92,14 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         ValueError
             If a row has no feasible decision. `decide` returns the other rows' answers.
         """
-        x, outcomes = self._decide_all(prediction_rows(self, X, chunked=True))
+        x, outcomes = self._decide_all(self._table(X))
         if outcomes.max() == Outcome.FAILED:
             raise failure(np.flatnonzero(outcomes == Outcome.FAILED))
-        return self._as_output(x, X, self.problem_.variable_names)
+        return self._as_output(x, X, self.decision_names_)
+
+    def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
+        """`fit`, then `predict`. With this, a Pipeline's `set_output` reaches the estimator."""
+        return self.fit(X, y, **options).predict(X)
 
     def decide(self, X: Any) -> Decisions:
         """Like `predict`, with a status for each row, and NaN for a row that failed.
@@ -105,7 +112,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         -------
         Decisions
         """
-        x, outcomes = self._decide_all(prediction_rows(self, X, chunked=True))
+        x, outcomes = self._decide_all(self._table(X))
         return Decisions(x, STATUS_NAMES[outcomes])
 
     def predict_parameters(self, X: Any) -> Any:
@@ -117,10 +124,10 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
 
         Returns
         -------
-        ndarray of shape (rows, n_parameters)
+        ndarray of shape (rows, n_unknown)
         """
-        rows = prediction_rows(self, X)
-        params = rows.copy() if self.known_ else self._estimate(rows)
+        rows = self._rows(X)
+        params = rows.copy() if self.known_ else self._estimate(rows)[:, : self.problem_.n_unknown]
         return self._as_output(params, X, self.parameter_names_)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -129,8 +136,8 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         Parameters
         ----------
         X : array-like of shape (rows, n_features)
-        y : array-like of shape (rows, n_parameters), optional
-            Left out only if `fit` had none.
+        y : array-like of shape (rows, n_unknown), optional
+            Left out only if `fit` had none. A row with a missing value does not count.
         sample_weight : array-like of shape (rows,), optional
 
         Returns
@@ -138,16 +145,12 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         float
             At most 0, which is optimal.
         """
-        x = self.predict(X)
-        if y is None and not self.known_:
-            raise ValueError("score needs the true parameters y, because fit was given them.")
-        params = (
-            prediction_rows(self, X)
-            if y is None
-            else parameter_rows(y, self.problem_, self.parameter_names_)
-        )
-        check_consistent_length(x, params)
-        return -relative_regret(self.problem_, x, params, sample_weight)
+        params = self._true_parameters(X, y)
+        weights, kept = as_weights(sample_weight, len(params)), ~np.isnan(params).any(1)
+        if not kept.any():
+            raise ValueError("y contains NaN in every row.")
+        x = np.asarray(self.predict(X))
+        return -relative_regret(self.problem_, x[kept], params[kept], weights[kept])
 
     def compile(self) -> Callable[[Any], np.ndarray]:
         """A thread-safe function that decides one row, and keeps to this fit.
@@ -155,19 +158,19 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         Returns
         -------
         callable
-            From one 1-D row of `X` to one 1-D decision, equal to `predict`. A Series is matched
-            by name.
+            From one 1-D row of `X` to one 1-D decision, equal to `predict`. A Series or a
+            mapping is matched by name.
         """
         check_is_fitted(self)
-        return copy.copy(self)._step(input_names(self))
+        return EncodedStep(self.encoder_, copy.copy(self)._step(None)).decide
 
     def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
-        return lambda row: only(*self._decide(as_row(row, self.n_features_in_, names)[None]))
+        return lambda row: only(*self._decide(as_row(row, self._width, names)[None]))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of a decision's entries."""
         check_is_fitted(self)
-        return np.array(self.problem_.variable_names, dtype=object)
+        return np.array(self.decision_names_, dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """With ``transform="pandas"``, predictions are DataFrames; ``"default"`` gives arrays."""
@@ -184,7 +187,8 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
-        tags.target_tags.multi_output = True
+        tags.target_tags.multi_output, tags.target_tags.single_output = True, False
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     @contextmanager
@@ -194,69 +198,82 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             yield rng
         self.problem_ = self.problem
 
-    @property
-    def _width(self) -> int:
-        """How many columns the rows have that `_decide`, `_estimate` and `_step` read."""
-        return self.n_features_in_
-
-    def _own_input_names(self) -> list[str] | None:
-        return self.parameter_names_ if self.known_ else None
-
     def _new_task(
         self, X: Any, y: Any, rng: np.random.Generator, sample_weight: Any = None
     ) -> Task:
         """The checked data, with each of the estimator's arguments that a `Task` has."""
-        rows, params = self._fitting_data(X, y)
-        arguments = self.get_params(deep=False)
-        settings = {key: arguments[name] for name, key in SETTINGS.items() if name in arguments}
-        if (seconds := arguments.get("max_seconds")) is not None:
-            require_positive(max_seconds=seconds)
-            settings["deadline"] = time.perf_counter() + seconds
-        if sample_weight is not None:
-            settings["sample_weight"] = as_weights(sample_weight, len(rows))
-        return Task(self.problem, rows, params, self.known_, rng, **settings)
-
-    def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Checked features and parameters."""
-        problem = self.problem
+        problem, arguments = self.problem, self.get_params(deep=False)
         if not isinstance(problem, Problem):
             raise ValueError(
                 f"problem must be a Problem, not a {type(problem).__name__}. "
                 "ltof_gym.problems.from_cvxpy converts a cvxpy problem."
             )
-        self.known_ = y is None
-        rows = fitting_rows(self, in_column_order(X, problem.parameter_names) if y is None else X)
-        if y is None and rows.shape[1] != problem.n_parameters:
-            raise ValueError(
-                f"Without y, X must hold the problem's {problem.n_parameters} parameters, but it "
-                f"has {rows.shape[1]} columns. To learn from features, call fit(X, y)."
-            )
-        names, given = problem.parameter_names, column_names(X if y is None else y)
-        _require_whole_match(given, names)
-        self.parameter_names_ = given if given and set(given) != set(names) else list(names)
-        if y is not None and problem.n_known:
-            y = np.column_stack([y, rows[:, -problem.n_known :]])
-        params = parameter_rows(X if y is None else y, problem, self.parameter_names_)
-        check_consistent_length(rows, params)
-        if y is None:
-            refuse_standardized(rows, "the problem's parameters")
-        params = without_glitches(params, "X" if y is None else "y", self.parameter_names_)
-        return params if y is None else rows, params
+        settings = {key: arguments[name] for name, key in SETTINGS.items() if name in arguments}
+        if (seconds := arguments.get("max_seconds")) is not None:
+            require_positive(max_seconds=seconds)
+            settings["deadline"] = time.perf_counter() + seconds
+        options = arguments.get("cv"), arguments.get("real_values", ()), self._encoder_to_keep()
+        data = read_training_set(problem, X, y, sample_weight, *options)
+        self.known_, self.encoder_ = y is None, data.encoder
+        self.n_features_in_, self.parameter_names_ = data.encoder.n_columns, data.target_names
+        self.decision_names_ = decision_names(problem, data.target_names, data.y)
+        vars(self).pop("feature_names_in_", None)
+        if data.encoder.names:
+            self.feature_names_in_ = np.array(data.encoder.names, object)
+        settings |= {
+            "cv": data.cv,
+            "sample_weight": data.sample_weight,
+            "feature_names": data.encoder.output_names,
+            "n_item_features": data.encoder.n_item_features,
+            "findings": {"rows_without_target": data.n_incomplete} if data.n_incomplete else {},
+        }
+        return Task(X=data.X, y=data.y, known=self.known_, rng=rng, **settings)
 
-    def _decide_all(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        problem = self.problem_
-        x, outcomes = np.empty((len(rows), problem.n_variables)), np.empty(len(rows), np.int8)
+    def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        task = self._new_task(X, y, np.random.default_rng(0))
+        return task.X, task.y
+
+    def _encoder_to_keep(self) -> TableEncoder | None:
+        """The last fit's encoder, where this fit continues from it."""
+        return None
+
+    @property
+    def _width(self) -> int:
+        """How many columns the rows have that `_decide`, `_estimate` and `_step` read."""
+        return self.encoder_.n_outputs
+
+    def _table(self, X: Any) -> Any:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.encoder_.table(X, type(self).__name__)
+
+    def _rows(self, X: Any) -> np.ndarray:
+        """`X` encoded."""
+        table = self._table(X)
+        return self.encoder_.encode(table)
+
+    def _true_parameters(self, X: Any, y: Any) -> np.ndarray:
+        """Whole rows of parameters: `y`, with NaN where it is missing, then the known ones."""
+        rows = self._rows(X)
+        if y is None and not self.known_:
+            raise ValueError("Scoring needs the true parameters y, because fit was given them.")
+        require_same_order(X, y, "y")
+        n_known = 0 if self.known_ else self.problem_.n_known
+        return whole_parameters(rows, y, self.parameter_names_, n_known)
+
+    def _decide_all(self, table: Any) -> tuple[np.ndarray, np.ndarray]:
+        problem, count = self.problem_, table.shape[0]
+        x, outcomes = np.empty((count, problem.n_variables)), np.empty(count, np.int8)
         size = max(64, CHUNK_VALUES // max(problem.n_variables, problem.n_parameters, 64))
-        for start in range(0, len(rows), size):
+        for start in range(0, count, size):
             chunk = slice(start, start + size)
-            x[chunk], outcomes[chunk] = self._decide(np.ascontiguousarray(rows[chunk], float))
+            x[chunk], outcomes[chunk] = self._decide(self.encoder_.encode(table[chunk], start))
         return x, outcomes
 
     def _named(self, rows: np.ndarray) -> Any:
-        """The rows with their column names, which an inner regressor may select by."""
-        if not hasattr(self, "feature_names_in_"):
-            return rows
-        return pd.DataFrame(rows, columns=self.feature_names_in_)
+        """Encoded rows with their column names, which an inner regressor may select by."""
+        names = self.encoder_.output_names
+        return rows if names is None else pd.DataFrame(rows, columns=names)
 
     def _as_output(self, values: np.ndarray, X: Any, names: list[str]) -> Any:
         if vars(self).get("_sklearn_output_config", {}).get("transform") != "pandas":
@@ -278,20 +295,3 @@ def only(x: np.ndarray, outcome: np.ndarray | Outcome) -> np.ndarray:
     if np.ravel(outcome)[0] == Outcome.FAILED:
         raise failure(np.zeros(1, int))
     return x[0]
-
-
-def parameter_rows(y: Any, problem: Problem, names: list[str]) -> np.ndarray:
-    """`y` as checked rows. A table's columns are put in the order of `names`."""
-    _require_whole_match(column_names(y), names)
-    return as_rows(np.asanyarray(in_column_order(y, names)), "y", problem.n_parameters)
-
-
-def _require_whole_match(given: list[str], names: list[str]) -> None:
-    """Columns go by name or by position; a mix, as after a typing error, could be either."""
-    missing, unknown = set(names) - set(given), set(given) - set(names)
-    unnamed = names == [f"p{index}" for index in range(len(names))]
-    if set(given) & set(names) and (missing or unknown) and not unnamed:
-        raise ValueError(
-            "The parameters' columns match their names only in part. "
-            f"Missing: {sorted(missing)}. Unknown: {sorted(unknown)}."
-        )

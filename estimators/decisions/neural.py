@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from estimators._validation import input_names, prediction_rows
 from estimators.decisions.base import DecisionEstimator
+from estimators.decisions.tables.encoder import TableEncoder
 from estimators.task.networks import ScaledNetwork
 from estimators.task.task import Task
-from ltof_gym._core.arrays import in_column_order
 
 
 class NeuralEstimator(DecisionEstimator):
-    """Starts a `Task` from the last fit's networks, on a warm start."""
+    """On a warm start, a fit begins with the last one's encoder and networks."""
 
     warm_start: bool
     networks_: dict[str, ScaledNetwork]
@@ -22,16 +21,14 @@ class NeuralEstimator(DecisionEstimator):
     def _new_task(
         self, X: Any, y: Any, rng: np.random.Generator, sample_weight: Any = None
     ) -> Task:
-        networks = self._networks_to_continue(X, y)
-        if networks:
-            X = in_column_order(X, input_names(self))
+        networks = {} if self._encoder_to_keep() is None else self._networks_to_continue(y)
         return replace(super()._new_task(X, y, rng, sample_weight), networks=networks)
 
-    def _networks_to_continue(self, X: Any, y: Any) -> dict[str, ScaledNetwork]:
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return {}
-        prediction_rows(self, X)
-        sizes = {(p.n_variables, p.n_parameters) for p in (self.problem, self.problem_)}
+    def _encoder_to_keep(self) -> TableEncoder | None:
+        return self.encoder_ if self.warm_start and self.__sklearn_is_fitted__() else None
+
+    def _networks_to_continue(self, y: Any) -> dict[str, ScaledNetwork]:
+        sizes = {(p.n_variables, p.n_parameters, p.n_known) for p in (self.problem, self.problem_)}
         if len(sizes) > 1 or self.known_ != (y is None):
             raise ValueError(
                 "warm_start needs a problem of the same size as in the last fit, and y in both "

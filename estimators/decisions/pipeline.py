@@ -1,9 +1,12 @@
 """The fitted path from features to feasible decisions."""
 
+import copy
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.decisions.tables.encoder import TableEncoder
 from estimators.feasibility.base import Layer, Outcome, Proposal, Restored, with_known
 from estimators.methods.refinement import Refined
 from ltof_gym import ops
@@ -99,9 +102,14 @@ class Decider(nn.Module):
 class Exported(nn.Module):
     """What an exported file computes: whole decisions from one number for each column."""
 
-    def __init__(self, decider: Decider, n_variables: int) -> None:
+    def __init__(self, encoder: TableEncoder, decider: Decider, n_variables: int) -> None:
         super().__init__()
-        self.decider, self.n_variables = decider, n_variables
+        self.encoder, self.n_variables = encoder, n_variables
+        self.may_be_missing = np.flatnonzero(encoder.incomplete)
+        # The memo puts the other layer in every place that holds this one.
+        self.decider = copy.deepcopy(decider, {id(decider.layer): decider.layer.exported()})
 
     def forward(self, rows: Tensor) -> Tensor:
+        if not self.encoder.is_plain or self.encoder.incomplete.any():
+            rows = self.encoder.expansion(rows)
         return self.decider(rows)[:, : self.n_variables]

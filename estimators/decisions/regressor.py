@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from estimators._validation import interruptible, prediction_rows
+from estimators._validation import interruptible
 from estimators.decisions.base import only
 from estimators.decisions.neural import NeuralEstimator
 from estimators.decisions.pipeline import Decider, Exported
@@ -24,7 +24,6 @@ from estimators.task.domain import within_domain
 from estimators.task.parameter_model import fit_parameter_model
 from estimators.task.task import Task
 from estimators.training.report import Report
-from ltof_gym._core.arrays import in_column_order
 from ltof_gym.problems import Problem
 
 
@@ -168,8 +167,7 @@ class LtOFRegressor(NeuralEstimator):
             self.runner_ = Runner(decider, width)
             report = {} if "validation" in task.findings else validation_report(task, decider)
             self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
-            compiled = self.runner_._native is not None
-            self.report_ = Report(**{**report, **task.findings, "compiled": compiled})
+            self.report_ = Report(**{**report, **task.findings, **_compilation(self.runner_)})
         self.networks_, self.history_ = task.networks, task.history
         return self
 
@@ -195,12 +193,12 @@ class LtOFRegressor(NeuralEstimator):
         -------
         ndarray of shape (rows, n_variables)
         """
-        rows = prediction_rows(self, X)
+        rows = self._rows(X)
         decider = self._decider
         x = Runner(decider.model, rows.shape[1])(rows)
         if decider.whole is not None:
             x = decider.complete(x, rows if self.known_ else self._estimate(rows))
-        return self._as_output(x, X, self.problem_.variable_names)
+        return self._as_output(x, X, self.decision_names_)
 
     def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
         step, decider = self.runner_.step(names), self._decider
@@ -212,7 +210,7 @@ class LtOFRegressor(NeuralEstimator):
             outputs = step(row)
             if checks and not isnan(outputs.item(-1)):
                 return outputs[:-1]
-            rows = np.asarray(in_column_order(row, names), np.float64)[None]
+            rows = np.asarray(row, np.float64)[None]
             return only(*decider.finish(outputs[None], rows))
 
         return decide
@@ -240,4 +238,14 @@ class LtOFRegressor(NeuralEstimator):
                 f"The feasibility layer {type(self.feasibility_).__name__} can't be exported: on "
                 "this problem it checks each row, and then iterates or calls a solver."
             )
-        return Exported(self._decider, self.problem_.n_variables)
+        return Exported(self.encoder_, self._decider, self.problem_.n_variables)
+
+    def _export_legend(self) -> list[str]:
+        return self.encoder_.legend()
+
+
+def _compilation(runner: Runner) -> dict[str, Any]:
+    """Whether the network compiled, and if not, why it runs in torch."""
+    return (
+        {"compiled": True} if runner.compiled else {"compiled": False, "because": runner.obstacle}
+    )

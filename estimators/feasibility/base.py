@@ -148,6 +148,10 @@ class Layer(nn.Module):
         """The layer that `predict` uses, given the trained network from `X` to raw decisions."""
         return self
 
+    def exported(self) -> "Layer":
+        """An equivalent layer for ONNX and C, if they can't hold this one's tensor code."""
+        return self
+
     def finish(self, proposal: Proposal) -> Restored:
         """What `predict` calls after the tensor code. Override it to read the raw decisions."""
         return Restored(*self.restore(proposal.x, proposal.params))

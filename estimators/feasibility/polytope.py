@@ -1,5 +1,7 @@
 """Exact projection onto bounds, linear equalities and linear inequalities."""
 
+import copy
+
 import numpy as np
 from torch import Tensor
 
@@ -83,6 +85,11 @@ class PolytopeLayer(CompletionLayer):
     def enforce(self, x: Tensor, params: Tensor | None) -> Tensor:
         """Project rows that meet the equalities. One that fails is unchanged."""
         return projected(x, params, self.few_rows or self.faces)
+
+    def exported(self) -> Layer:
+        layer = copy.copy(self)
+        layer.few_rows = None
+        return layer
 
     def clip(self, x: ops.Array) -> ops.Array:
         """`x` within its bounds."""

@@ -1,13 +1,14 @@
 """Turning what users pass into checked float64 arrays."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import isfinite
 from numbers import Real
 from operator import lt
 from typing import Any
 
 import numpy as np
+
+from ltof_gym._core.names import column_order, label_names
 
 
 def as_floats(values: Any, name: str) -> np.ndarray:
@@ -66,35 +67,14 @@ def as_weights(sample_weight: Any, count: int) -> np.ndarray:
     return weights
 
 
-def label_names(labels: Iterable[Any]) -> list[str]:
-    """A table's labels as text; none if they only count its columns from zero."""
-    given = list(labels)
-    return [] if given == list(range(len(given))) else [str(label) for label in given]
-
-
 def in_column_order(table: Any, names: Sequence[str] | None) -> Any:
-    """A DataFrame or Series that is labelled with `names`, in that order; anything else as it is.
-
-    Labels that are only partly among `names` go by position, unless that contradicts one of them.
-    """
+    """A labelled DataFrame or Series in the order of `names`, by the rule of `column_order`."""
     labels = getattr(table, "columns", table.index if hasattr(table, "iloc") else None)
     if names is None or labels is None or len(labels) != len(names):
         return table
-    given, wanted = list(labels), [str(name) for name in names]
-    labels = label_names(given)
-    if not labels or labels == wanted:
-        return table
-    if set(labels) == (known := set(wanted)) and len(known) == len(wanted):
-        return table[list(map(dict(zip(labels, given, strict=True)).get, wanted))]
-    misplaced = [a for a, b in zip(labels, wanted, strict=True) if a != b and a in known]
-    # Default names such as x0, x1 say nothing about a table that counts from x1.
-    if misplaced and not all(re.fullmatch(r"[px]\d+", name) for name in wanted):
-        raise ValueError(
-            f"The columns match their names only in part, and {misplaced[0]!r} is out of place. "
-            f"Missing: {[name for name in wanted if name not in labels]}. "
-            f"Unknown: {[label for label in labels if label not in known]}."
-        )
-    return table
+    given = list(labels)
+    order = column_order(label_names(given), [str(name) for name in names])
+    return table if order is None else table[[given[place] for place in order]]
 
 
 def as_row(values: Any, width: int, names: Sequence[str] | None) -> np.ndarray:

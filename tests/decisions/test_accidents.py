@@ -1,15 +1,19 @@
 """Data as it arrives by accident: each case gives the clean answer, or names its cause."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import sklearn
+from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from estimators import LtOFRegressor, load, save
-from ltof_gym._core.glitches import without_glitches
+from estimators import LtOFRegressor, TwoStageRegressor, load, save
+from ltof_gym._core.arrays import in_column_order
+from ltof_gym._core.missing_codes import refuse_missing_codes
 from ltof_gym.problems import Portfolio
 from ltof_gym.scorers import make_regret_scorer
 from tests.decisions.zoo import Nearest, noisy_data
@@ -27,29 +31,49 @@ def clean():
     return quick().fit(X, Y)
 
 
-def test_one_stray_parameter_is_named_and_costs_little(clean):
-    spoiled = Y.copy()
-    spoiled[7, 1] = -9999
-    with pytest.warns(UserWarning, match="'p1' of y holds -9999"):
-        assert quick().fit(X, spoiled).score(X, Y) > clean.score(X, Y) - 0.01
+@pytest.mark.parametrize("code", [-9999, -99, 999.9, np.float32(999.9), 65535, 9.97e36])
+def test_a_code_for_missing_is_named_until_it_is_marked_or_confirmed(code):
+    counts = np.random.default_rng(0).poisson(4, Y.shape).astype(float)
+    counts[[7, 90], 1] = code
+    model = TwoStageRegressor(PROBLEM, DummyRegressor())
+    with pytest.raises(ValueError, match=r"Row 7, column 'p1' of y holds .* by NaN") as error:
+        model.fit(X, counts)
+    with pytest.raises(ValueError, match="Row 7, column 1 of X holds"):
+        model.fit(counts, Y)
+    confirmed = float(re.findall(r"real_values=\[(.*)\]", str(error.value))[0])
+    refuse_missing_codes(counts, "y", real_values=[confirmed])
+    marked = model.fit(X, np.where(counts == code, np.nan, counts)).predict_parameters(X)
+    assert marked[0, 1] == pytest.approx(np.delete(counts[:, 1], [7, 90]).mean())
 
 
-def test_one_stray_feature_costs_little(clean):
-    spoiled = X.copy()
-    spoiled[7, 1] = -9999
-    assert quick().fit(spoiled, Y).score(X, Y) > clean.score(X, Y) - 0.01
+def test_real_extremes_are_kept():
+    prices = np.random.default_rng(0).uniform(20, 60, Y.shape)
+    prices[[20, 200, 340], 0], prices[5, 1], prices[::30, 2] = (9000, 8700, 4200), 99, 0
+    model = TwoStageRegressor(PROBLEM, DummyRegressor()).fit(X, prices)
+    np.testing.assert_allclose(model.predict_parameters(X)[0], prices.mean(0))
 
 
-@pytest.mark.filterwarnings("error")
-def test_an_extreme_that_recurs_is_kept_unless_it_is_a_code():
-    prices = np.random.default_rng(0).uniform(20, 60, (500, 1))
-    prices[::100] = 9000
-    assert without_glitches(prices, "y").max() == 9000
-    demand = np.where(np.arange(500)[:, None] % 30, 1000 + prices / 1e3, 0.0)
-    assert without_glitches(demand, "y").min() == 0
-    prices[::100] = 9999.9
-    with pytest.warns(UserWarning, match="9999.9"):
-        assert without_glitches(prices, "y").max() < 60
+@pytest.mark.parametrize(
+    ("labels", "names", "order"),
+    [
+        (["Demand", " unit price"], ["unit_price", "demand"], [1, 0]),
+        (["a", "A"], ["A", "a"], [1, 0]),
+        (["remainder__b", "scale__a"], ["a", "b"], [1, 0]),
+        (["c", "d"], ["a", "b"], [0, 1]),
+        (["x1", "x2"], ["x0", "x1"], [0, 1]),
+        (["milk", "budget"], ["demand[0]", "budget"], [0, 1]),
+        (["budget", "milk"], ["demand[0]", "budget"], None),
+        (["price", "demnad"], ["price", "demand"], None),
+        (["price", "price"], ["price", "demand"], None),
+    ],
+)
+def test_columns_go_by_name_or_by_position_but_never_by_a_guess(labels, names, order):
+    table = pd.DataFrame([[0, 1]], columns=labels)
+    if order is None:
+        with pytest.raises(ValueError, match="only in part"):
+            in_column_order(table, names)
+    else:
+        assert in_column_order(table, names).iloc[0].tolist() == order
 
 
 def test_heavy_tailed_features_are_learned(clean):
@@ -65,10 +89,10 @@ def test_reversed_and_read_only_arrays_give_the_same_decisions(clean):
 
 
 def test_masked_values_count_as_missing(clean):
-    with pytest.raises(ValueError, match="NaN"):
+    with pytest.warns(UserWarning, match="missing value"):
         clean.predict(np.ma.masked_greater(X, 2))
-    with pytest.raises(ValueError, match="y contains NaN"):
-        quick().fit(X, np.ma.masked_greater(Y, 2))
+    model = quick(epochs=1).fit(X, np.ma.masked_greater(Y, 2))
+    assert model.report_.rows_without_target == (Y > 2).any(1).sum()
 
 
 def test_durations_are_not_read_as_nanoseconds():
@@ -126,7 +150,8 @@ def test_weights_are_routed_to_the_scorer():
         scorer = make_regret_scorer(PROBLEM).set_score_request(sample_weight=True)
         split = [(np.arange(200), np.arange(200, 400))]
         params = {"sample_weight": weights}
-        score = cross_val_score(quick(epochs=1), X, Y, cv=split, scoring=scorer, params=params)
+        model = quick(epochs=1).set_fit_request(sample_weight=False)
+        score = cross_val_score(model, X, Y, cv=split, scoring=scorer, params=params)
     assert score[0] == pytest.approx(
         quick(epochs=1).fit(X[:200], Y[:200]).score(X[201::2], Y[201::2])
     )
