@@ -229,10 +229,6 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         }
         return Task(X=data.X, y=data.y, known=self.known_, rng=rng, **settings)
 
-    def _fitting_data(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        task = self._new_task(X, y, np.random.default_rng(0))
-        return task.X, task.y
-
     def _encoder_to_keep(self) -> TableEncoder | None:
         """The last fit's encoder, where this fit continues from it."""
         return None

@@ -48,7 +48,7 @@ class PolytopeLayer(CompletionLayer):
             )
         equalities, inequalities = region.equalities, region.inequalities
         basis = units.scale[:, None] * equalities.null_space(units.scale)
-        self.faces = Faces(region, basis, problem.tolerance)
+        self.faces = Faces(region, basis)
         rows = [(inequalities, 1.0), (equalities, 1.0), (equalities, -1.0)]
         width = max(part.dense_slope().shape[1] for part, _ in rows)
         self.sides = np.vstack([sign * part.dense_matrix for part, sign in rows]).T
@@ -64,7 +64,7 @@ class PolytopeLayer(CompletionLayer):
         work = active**2 * (active + region.n_faces) / 2
         self.few_rows = None
         if 0 < count <= active / 4:
-            self.few_rows = FewRows(region, units.scale, problem.tolerance)
+            self.few_rows = FewRows(region, units.scale)
             work = 50 * count * (problem.n_variables + count**2)
         self.is_cheap = bool(work < MAX_TRAINING_WORK)
         if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:

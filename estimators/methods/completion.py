@@ -51,7 +51,7 @@ class LinearCompletion(nn.Module):
         self.offset, self.slope = equalities.offset @ solve, equalities.dense_slope().T @ solve
 
         basis = self.spread.T * scale[self.free]
-        faces = Faces(task.region, basis, problem.tolerance)
+        faces = Faces(task.region, basis)
         self.normals = self.spread @ faces.matrix
         self.slack = faces.offset - self.offset @ faces.matrix
         self.slack_slope = np.zeros((max(len(faces.slope), len(self.slope)), len(self.slack)))

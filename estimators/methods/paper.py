@@ -13,6 +13,8 @@ from estimators.training.networks import Standardize
 
 HIDDEN = (128, 128)
 FAR = 1e30
+#: A bound this many scales from the typical decision plays no part in training.
+REACH = 10.0
 
 
 class SoftClip(nn.Module):
@@ -47,7 +49,8 @@ def bounded_network(task: Task) -> nn.Module:
     centre = units.centre.copy()
     for side, distance in ((-1.0, units.centre - lower), (1.0, upper - units.centre)):
         centre -= side * width * np.log1p(-np.exp(-np.maximum(distance / width, 0.05)))
-    outputs = Standardize(centre, units.scale * np.where(bounded, 3.0, 1.0))
+    near = np.minimum(units.centre - lower, upper - units.centre) < REACH * units.scale
+    outputs = Standardize(centre, units.scale * np.where(near, 3.0, 1.0))
     network = task.network("bounded", HIDDEN, outputs)
     return nn.Sequential(network, SoftClip(lower, upper, width)) if bounded.any() else network
 

@@ -30,7 +30,7 @@ COPIES = 4
 Result = TypeVar("Result")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Task:
     """A problem, its data and the estimator's settings, with helpers that train on them.
 

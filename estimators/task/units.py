@@ -5,12 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from estimators.task.derivatives import cost_gradient
 from ltof_gym.problems import Problem
 
 SOLVED_ROWS = 24
 PROBES = 8
+#: A move below this share of a value, or of another variable's effect, may be a solver's noise.
+NOISE = 1e-5
 
 
 @dataclass(eq=False)
@@ -73,25 +76,43 @@ def _size(changes: np.ndarray) -> np.ndarray:
 
 
 def _variable_scales(problem: Problem, optima: np.ndarray, params: np.ndarray) -> np.ndarray:
+    """Each variable's spread over the optima, or for one that rests, a move that would matter.
+
+    Variables are compared only through their effect on the cost or on a row, so each may have its
+    own unit.
+    """
     spread, size, width = optima.std(0), np.abs(optima).max(0), problem.upper - problem.lower
+    slopes = _slopes(problem, optima, params)
+    if 0 < (slopes @ size)[0] < NOISE**2 * np.abs(problem.cost(optima, params)).min():
+        # Every optimum is zero but for rounding.
+        spread = size = np.zeros(len(size))
     # A solver leaves a variable that rests on a bound a hair away from it.
-    moves = spread > np.maximum(1e-6 * size, np.clip(1e-5 * spread.max(), 1e-8, 1e-6))
-    typical = size.max() / 10 if size.max() > problem.tolerance else 1.0
-    if moves.any():
-        typical = float(np.median(spread[moves]))
+    entries = _relative(slopes, np.maximum(spread, size / 10)).tocoo()
+    dwarfed = np.isin(range(len(size)), entries.col[entries.data * size[entries.col] < NOISE])
+    moves = (spread > NOISE * size) & (problem.integrality | ~dwarfed)
+    usual = np.where(moves, spread, 0.0) if moves.any() else size / 10
+    typical = float(np.median(usual[usual > 0])) if usual.any() else 1.0
     if problem.simplex_total is not None:
         return np.full(len(spread), max(np.sqrt(np.mean(spread**2)), typical / 10))
 
-    # A resting variable takes its scale from its bounds, or from how steeply it moves the cost.
-    gradients = cost_gradient(problem, torch.tensor(optima), torch.tensor(np.roll(params, 1, 0)))
-    slopes = np.abs(gradients.nan_to_num(0.0, 0.0, 0.0).numpy()).mean(0)
-    effects = (slopes * spread)[moves & (slopes > 0)]
-    by_slope = np.full(len(spread), typical)
-    if len(effects):
-        np.divide(np.median(effects), slopes, out=by_slope, where=slopes > 1e-12 * slopes.max())
-    by_slope = np.maximum(by_slope, size / 10)
-    bounded = np.isfinite(width) & (width > 0)
-    resting = np.where(bounded, np.minimum(width / 4, 10 * by_slope), by_slope)
+    influence = _relative(slopes, usual).max(0).toarray().ravel()
+    resting = np.divide(1.0, influence, out=np.full(len(spread), typical), where=influence > 0)
+    resting = np.minimum(np.maximum(resting, size / 10), np.where(width > 0, width / 4, np.inf))
     scale = np.where(moves, spread, resting)
     # So few rows can't tell similar spreads apart, and equal scales keep projections Euclidean.
     return np.where(np.abs(np.log(scale / typical)) < np.log(3), typical, scale)
+
+
+def _slopes(problem: Problem, optima: np.ndarray, params: np.ndarray) -> sparse.csr_array:
+    """The absolute slopes of the cost, and then of each linear row."""
+    gradients = cost_gradient(problem, torch.tensor(optima), torch.tensor(np.roll(params, 1, 0)))
+    cost = np.abs(gradients.nan_to_num(0.0, 0.0, 0.0).numpy()).mean(0, keepdims=True)
+    rows = (part.sparse_matrix for part in (problem.linear_inequalities, problem.linear_equalities))
+    return abs(sparse.vstack([sparse.csr_array(cost), *rows], format="csr"))
+
+
+def _relative(slopes: sparse.csr_array, moves: np.ndarray) -> sparse.csr_array:
+    """Each row of `slopes` over the largest effect that one of the `moves` has on it."""
+    largest = (slopes * moves).max(1).toarray().ravel()
+    inverse = np.divide(1.0, largest, out=np.zeros(len(largest)), where=largest > 0)
+    return sparse.diags_array(inverse) @ slopes
