@@ -126,6 +126,6 @@ class DPCPolicy(LearnedPolicy):
                 self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
                 self.rollout_steps,
             )  # fmt: skip
-            self._deploy(RECIPES[self.recipe](task, parts))
+            self._deploy(RECIPES[self.recipe](task, parts), rows)
         self.history_ = task.history
         return self

@@ -119,7 +119,7 @@ class ImitationPolicy(LearnedPolicy):
             validation = [part[: held_out or None] for part in labelled]
             learner = _Imitator(parts["policy"])  # type: ignore[arg-type]
             train(learner, training, validation, schedule, task.history, device=self.device)
-            self._deploy(parts)
+            self._deploy(parts, rows)
         self.history_ = task.history
         return self
 

@@ -29,18 +29,18 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "solved_safety",
-        "estimators.control.safety.solved:SolvedSafety",
+        "estimators.control.safety.released:SolvedSafety",
         "room scale decoder face_sizes fixed_rows curvature is_binary owner reached push",
     ),
-    Part("flagged_policy", "estimators.control.safety.tabulated:Flagged", "policy room"),
+    Part("flagged_policy", "estimators.control.safety.released:Flagged", "policy room"),
     Part(
         "state_slack",
-        "estimators.control.safety.tabulated:Room",
+        "estimators.control.safety.released:StateSlack",
         "sides offsets from_signals system layout varies",
     ),
     Part(
         "tabulated_safety",
-        "estimators.control.safety.tabulated:Tabulated",
+        "estimators.control.safety.released:Tabulated",
         "matrix limit_scale input_scale combinations effect checks thresholds distance retreat "
         "floors0 ceilings0 floors1 ceilings1 policy room limited",
     ),

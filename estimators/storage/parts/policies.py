@@ -1,6 +1,14 @@
 """The saveable parts of learned policies."""
 
-from estimators.storage.schema import Part, Retired
+from estimators.storage.schema import Fields, Part, Retired
+
+
+def _with_one_runner(fields: Fields) -> Fields:
+    from estimators.control.safety.released import released_runner
+
+    fields = dict(fields)
+    return fields | {"runner_": released_runner(fields["runner_"], fields.pop("repair_"))}
+
 
 PARTS: list[Part | Retired] = [
     Part(
@@ -8,8 +16,9 @@ PARTS: list[Part | Retired] = [
         "estimators.control.baselines.imitation:ImitationPolicy",
         "system horizon rounding label_seconds safety hidden epochs batch_size learning_rate "
         "warm_start device n_jobs random_state n_features_in_ n_labels_ label_seconds_ "
-        "n_parameters_ networks_ structure_ system_ horizon_ runner_ repair_ history_ "
+        "n_parameters_ networks_ structure_ system_ horizon_ runner_ history_ "
         "fit_seconds_ feature_names_in_ _labels?",
+        (_with_one_runner,),
     ),
     Part(
         "action_head",
@@ -44,8 +53,9 @@ PARTS: list[Part | Retired] = [
         "estimators.control.policy:DPCPolicy",
         "system horizon rounding safety recipe hidden epochs batch_size learning_rate "
         "rollout_steps warm_start device random_state n_features_in_ n_parameters_ networks_ "
-        "structure_ system_ horizon_ runner_ repair_ history_ fit_seconds_ feature_names_in_ "
+        "structure_ system_ horizon_ runner_ history_ fit_seconds_ feature_names_in_ "
         "_labels?",
+        (_with_one_runner,),
     ),
     Part(
         "gumbel_layer",
