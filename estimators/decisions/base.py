@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils import Tags, metadata_routing
 from sklearn.utils.validation import check_is_fitted
 
 from estimators._validation import all_or_nothing
+from estimators.decisions.results import STATUS_NAMES, Decisions, failure, only
 from estimators.decisions.tables.encoder import EncodedStep, TableEncoder
 from estimators.decisions.tables.labels import decision_names
 from estimators.decisions.tables.targets import require_same_order
@@ -31,25 +32,6 @@ from ltof_gym.problems import Problem
 CHUNK_VALUES = 2**18
 #: The estimators' arguments, and the fields of `Task` that take them.
 SETTINGS = {field.name.removesuffix("_recipe"): field.name for field in fields(Task)}
-STATUS_NAMES = np.array([outcome.name.lower() for outcome in Outcome], dtype=object)
-
-
-@dataclass(eq=False)
-class Decisions:
-    """Decisions, and how each came about.
-
-    Attributes
-    ----------
-    x : ndarray of shape (rows, n_variables)
-        NaN in a row that failed.
-    status : ndarray of str, of shape (rows,)
-        "network" (the network and its tensor layer were enough), "restored" (projected or
-        repaired after it), "solver", "fallback" (solved for more typical parameters than the
-        predicted ones), "unchecked" (feasibility is off) or "failed".
-    """
-
-    x: np.ndarray
-    status: np.ndarray
 
 
 class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
@@ -92,9 +74,10 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         ValueError
             If a row has no feasible decision. `decide` returns the other rows' answers.
         """
-        x, outcomes = self._decide_all(self._table(X))
+        x, outcomes = self._decide_all(table := self._table(X))
         if outcomes.max() == Outcome.FAILED:
-            raise failure(np.flatnonzero(outcomes == Outcome.FAILED))
+            failed = np.flatnonzero(outcomes == Outcome.FAILED)
+            raise failure(failed, *self._causes(table[failed[:1]]))
         return self._as_output(x, X, self.decision_names_)
 
     def fit_transform(self, X: Any, y: Any = None, **options: Any) -> Any:
@@ -112,8 +95,11 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         -------
         Decisions
         """
-        x, outcomes = self._decide_all(self._table(X))
-        return Decisions(x, STATUS_NAMES[outcomes])
+        x, outcomes = self._decide_all(table := self._table(X))
+        causes = np.full(len(x), "", object)
+        if len(failed := np.flatnonzero(outcomes == Outcome.FAILED)):
+            causes[failed] = self._causes(table[failed])
+        return Decisions(x, STATUS_NAMES[outcomes], causes)
 
     def predict_parameters(self, X: Any) -> Any:
         """An estimate of `y` for each row of `X`.
@@ -245,7 +231,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
 
     def _rows(self, X: Any) -> np.ndarray:
         """`X` encoded."""
-        table = self._table(X)
+        table = self._table(X)  # An unfitted estimator has no encoder yet.
         return self.encoder_.encode(table)
 
     def _true_parameters(self, X: Any, y: Any) -> np.ndarray:
@@ -266,6 +252,11 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             x[chunk], outcomes[chunk] = self._decide(self.encoder_.encode(table[chunk], start))
         return x, outcomes
 
+    def _causes(self, table: Any) -> list[str]:
+        """Why rows failed, where they hold every parameter and the problem can tell."""
+        rows = self.encoder_.encode(table) if self.known_ else None
+        return [""] * table.shape[0] if rows is None else self.problem_.diagnose(rows)
+
     def _named(self, rows: np.ndarray) -> Any:
         """Encoded rows with their column names, which an inner regressor may select by."""
         names = self.encoder_.output_names
@@ -276,18 +267,3 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             return values
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(values, index, names, copy=False)
-
-
-def failure(rows: np.ndarray) -> ValueError:
-    """The error for rows that have no feasible decision."""
-    return ValueError(
-        f"No feasible decision was found for {len(rows)} row(s), first for row {rows[0]}: the "
-        "constraints probably admit none there. decide(X) returns the other rows, with a status."
-    )
-
-
-def only(x: np.ndarray, outcome: np.ndarray | Outcome) -> np.ndarray:
-    """The decision in a batch of one row, or the error if it has none."""
-    if np.ravel(outcome)[0] == Outcome.FAILED:
-        raise failure(np.zeros(1, int))
-    return x[0]

@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from estimators._validation import interruptible
-from estimators.decisions.base import only
 from estimators.decisions.neural import NeuralEstimator
 from estimators.decisions.pipeline import Decider, Exported
 from estimators.decisions.reporting import validation_report
+from estimators.decisions.results import failure
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.feasibility.selection import select_feasibility
 from estimators.methods.base import Method
@@ -211,7 +211,10 @@ class LtOFRegressor(NeuralEstimator):
             if checks and not isnan(outputs.item(-1)):
                 return outputs[:-1]
             rows = np.asarray(row, np.float64)[None]
-            return only(*decider.finish(outputs[None], rows))
+            x, outcome = decider.finish(outputs[None], rows)
+            if outcome[0] == Outcome.FAILED:
+                raise failure(np.zeros(1, int), *self._causes(rows))
+            return x[0]
 
         return decide
 

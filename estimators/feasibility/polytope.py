@@ -1,6 +1,7 @@
 """Exact projection onto bounds, linear equalities and linear inequalities."""
 
 import copy
+from typing import cast
 
 import numpy as np
 from torch import Tensor
@@ -12,9 +13,14 @@ from estimators.task.task import Task
 from ltof_gym import ops
 from ltof_gym.solvers.native.active_set import MAX_FACES, Faces
 from ltof_gym.solvers.native.few_rows import FewRows
+from ltof_gym.solvers.native.projector import Projector
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.structure import fits_dense
 
 #: Multiplications for one row's projection: about a third of a millisecond.
 MAX_TRAINING_WORK = 2e6
+#: Newton's method on the dual takes this many rows, however many variables and bounds there are.
+FEW_ROWS = 64
 
 
 class Polytope(Feasibility):
@@ -25,6 +31,17 @@ class Polytope(Feasibility):
 
     def build(self, task: Task) -> Layer:
         return PolytopeLayer(task)
+
+
+def fits_active_set(region: Polyhedron) -> bool:
+    """Whether the dense tables of the active-set projection stay within their limits."""
+    n = len(region.lower)
+    return region.n_faces <= MAX_FACES and fits_dense(max(n, region.n_rows), n)
+
+
+def has_few_rows(region: Polyhedron) -> bool:
+    """Whether Newton's method can project onto the region, at any number of variables."""
+    return 0 < region.n_rows <= FEW_ROWS
 
 
 class PolytopeLayer(CompletionLayer):
@@ -39,16 +56,15 @@ class PolytopeLayer(CompletionLayer):
     """
 
     def __init__(self, task: Task) -> None:
-        super().__init__(task)
         problem, units, region = task.problem, task.units, task.region
-        if region.n_faces > MAX_FACES:
+        if not (fits_active_set(region) or has_few_rows(region)):
             raise ValueError(
-                f"feasibility='polytope' holds at most {MAX_FACES} inequalities and bounds, not "
-                f"{region.n_faces}. Use feasibility='auto'."
+                f"feasibility='polytope' holds {FEW_ROWS} constraints beside any number of bounds, "
+                f"or {MAX_FACES} inequalities and bounds in all, but this problem has "
+                f"{region.n_rows} and {region.n_faces}. Use feasibility='auto'."
             )
+        super().__init__(task)
         equalities, inequalities = region.equalities, region.inequalities
-        basis = units.scale[:, None] * equalities.null_space(units.scale)
-        self.faces = Faces(region, basis)
         rows = [(inequalities, 1.0), (equalities, 1.0), (equalities, -1.0)]
         width = max(part.dense_slope().shape[1] for part, _ in rows)
         self.sides = np.vstack([sign * part.dense_matrix for part, sign in rows]).T
@@ -59,16 +75,23 @@ class PolytopeLayer(CompletionLayer):
         count = region.n_rows
         self.is_whole = bool(task.n_restorable == count and not problem.integrality.any())
 
-        excess = units.optima @ self.faces.matrix - self.faces.sides(units.params)
-        active = min((excess > -1e-5).sum(1).mean(), self.faces.rank)
+        self.faces, self.few_rows, active = None, None, np.inf
+        if fits_active_set(region):
+            self.faces = Faces(region, units.scale[:, None] * equalities.null_space(units.scale))
+            excess = units.optima @ self.faces.matrix - self.faces.sides(units.params)
+            active = min((excess > -1e-5).sum(1).mean(), self.faces.rank)
         work = active**2 * (active + region.n_faces) / 2
-        self.few_rows = None
         if 0 < count <= active / 4:
             self.few_rows = FewRows(region, units.scale)
             work = 50 * count * (problem.n_variables + count**2)
         self.is_cheap = bool(work < MAX_TRAINING_WORK)
         if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:
             self.batch_size = 32
+
+    @property
+    def projector(self) -> Projector:
+        """The faster of the two compiled projections."""
+        return cast(Projector, self.few_rows or self.faces)
 
     @property
     def projects(self) -> bool:
@@ -84,11 +107,11 @@ class PolytopeLayer(CompletionLayer):
 
     def enforce(self, x: Tensor, params: Tensor | None) -> Tensor:
         """Project rows that meet the equalities. One that fails is unchanged."""
-        return projected(x, params, self.few_rows or self.faces)
+        return projected(x, params, self.projector)
 
     def exported(self) -> Layer:
         layer = copy.copy(self)
-        layer.few_rows = None
+        layer.few_rows = None if self.faces else self.few_rows
         return layer
 
     def clip(self, x: ops.Array) -> ops.Array:
@@ -112,8 +135,8 @@ class PolytopeLayer(CompletionLayer):
         return doubtful
 
     def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        steps = (self.few_rows or self.faces).project(x, params)
-        if self.few_rows and len(left := np.flatnonzero(steps < 0)):
+        steps = self.projector.project(x, params)
+        if self.few_rows and self.faces and len(left := np.flatnonzero(steps < 0)):
             rest = x[left]
             steps[left] = self.faces.project(rest, take(params, left))
             x[left] = rest

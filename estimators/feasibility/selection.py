@@ -5,12 +5,11 @@ from estimators.feasibility.budget import Budget, has_budget
 from estimators.feasibility.closed_form import Box, Completion, Simplex, Unrestored
 from estimators.feasibility.integer import Repair
 from estimators.feasibility.iterative import Iterative
-from estimators.feasibility.polytope import Polytope
+from estimators.feasibility.polytope import Polytope, fits_active_set, has_few_rows
 from estimators.feasibility.power_flow.layer import PowerFlowRepair
 from estimators.feasibility.search.layer import Search
 from estimators.task.task import Task
 from ltof_gym.problems import ACOPF
-from ltof_gym.solvers.native.active_set import MAX_FACES
 
 NAMED: dict[str, type[Feasibility]] = {
     "box": Box,
@@ -48,10 +47,12 @@ def _by_structure(task: Task) -> Feasibility:
         return Repair()
     if task.problem.simplex_total is not None:
         return Simplex()
-    if task.region.n_faces and has_budget(task):
+    region = task.region
+    if region.n_faces and has_budget(task):
         return Budget()
-    if not task.n_restorable or task.region.n_faces > MAX_FACES:
-        return Box()
-    if task.n_restorable > task.region.n_rows:
-        return Iterative()
-    return Polytope() if task.region.n_faces else Completion()
+    if task.n_restorable > region.n_rows:
+        return Iterative() if fits_active_set(region) else Box()
+    if region.n_rows and (fits_active_set(region) or has_few_rows(region)):
+        return Polytope() if region.n_faces else Completion()
+    # The solver restores whatever else is too large for a dense projection.
+    return Box()

@@ -1,10 +1,12 @@
 """Training a network through the feasibility layer's projection."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy import linalg
+from scipy import sparse
+from scipy.sparse.linalg import splu
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer, Outcome
@@ -14,7 +16,7 @@ from estimators.task.derivatives import cost_gradient, row_gradient
 from estimators.task.task import Task
 from estimators.training.networks import Standardize
 from ltof_gym import ops
-from ltof_gym.structure import RANK_TOLERANCE, row_lengths
+from ltof_gym.structure import row_lengths
 
 #: The step that measures the projection's derivative, as a share of the natural step.
 PROBE = 0.01
@@ -41,11 +43,7 @@ class Geometry:
     def __init__(self, task: Task, layer: Layer) -> None:
         self.is_covered = layer.projects and all(map(np.all, task.restorable))
         units, problem = task.units, task.problem
-        matrix = task.region.equalities.dense_matrix * units.scale
-        normals = linalg.orth((matrix / row_lengths(matrix)[:, None]).T, rcond=RANK_TOLERANCE)
-
-        def along_equalities(moves: np.ndarray) -> np.ndarray:
-            return moves - moves @ normals @ normals.T
+        along_equalities = _tangent_projection(task.region.equalities.sparse_matrix * units.scale)
 
         def slopes(x: np.ndarray) -> np.ndarray:
             slope = cost_gradient(problem, torch.tensor(x), torch.tensor(units.params)).numpy()
@@ -65,6 +63,16 @@ class Geometry:
         beyond = (units.optima + outside.numpy()) / units.scale
         width = max(1.0, float(np.sqrt(beyond.var(0).mean())))
         self.outputs = Standardize(beyond.mean(0) * units.scale, width * units.scale)
+
+
+def _tangent_projection(matrix: sparse.sparray) -> Callable[[np.ndarray], np.ndarray]:
+    """The map that projects rows onto the null space of `matrix`, by sparse normal equations."""
+    if not matrix.shape[0]:
+        return lambda moves: moves
+    normals = sparse.diags_array(1 / row_lengths(matrix)) @ matrix
+    # The ridge admits redundant rows.
+    factor = splu(sparse.csc_array(normals @ normals.T + 1e-10 * sparse.eye_array(matrix.shape[0])))
+    return lambda moves: moves - (normals.T @ factor.solve(normals @ moves.T)).T
 
 
 class ProjectedLearner(DecisionLearner):
