@@ -194,6 +194,8 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
                 f"problem must be a Problem, not a {type(problem).__name__}. "
                 "ltof_gym.problems.from_cvxpy converts a cvxpy problem."
             )
+        if y is not None:
+            problem.require_clear_stages()
         settings = {key: arguments[name] for name, key in SETTINGS.items() if name in arguments}
         if (seconds := arguments.get("max_seconds")) is not None:
             require_positive(max_seconds=seconds)

@@ -17,7 +17,8 @@ class Decider(nn.Module):
     """`forward` is the tensor code, which compiles; `finish` follows it in NumPy.
 
     `forward` gives the decisions if the layer is exact, and the fields of `Restored` if it checks
-    itself, with NaN in a row that failed. Otherwise it gives the fields of a `Proposal`.
+    itself, with NaN in a row that failed. Otherwise, or if a solver must complete the decision,
+    it gives the fields of a `Proposal`.
 
     Parameters
     ----------
@@ -41,17 +42,23 @@ class Decider(nn.Module):
         self.predictor = predictor if needs_estimate else None
 
     @property
+    def solves_recourse(self) -> bool:
+        """Whether a solver completes each decision, which tensor code can't hold."""
+        return self.whole is not None and not self.whole.completes_by_formula
+
+    @property
     def is_whole(self) -> bool:
         """Whether `forward` gives decisions."""
-        return self.layer.exact or self.layer.checks
+        return (self.layer.exact or self.layer.checks) and not self.solves_recourse
 
     def forward(self, rows: Tensor) -> Tensor:
         layer, (x, raw, params) = self.layer, self._propose(rows)
+        given, best = layer.visible(params), x
+        if layer.exact or layer.checks:
+            best = layer.enforce(x, given)
+            best = self.refinement(best, params) if self.refinement else best
         if not self.is_whole:
-            return torch.cat([x, raw, params], 1)
-        given = layer.visible(params)
-        best = layer.enforce(x, given)
-        best = self.refinement(best, params) if self.refinement else best
+            return torch.cat([best, raw, params], 1)
         if layer.exact:
             return self.complete(best, params)
         best = ops.clip(best, layer.problem.lower, layer.problem.upper)
@@ -62,12 +69,12 @@ class Decider(nn.Module):
     def finish(self, outputs: np.ndarray, rows: np.ndarray) -> Restored:
         """The decisions and their outcomes, from `forward`'s outputs for `rows`."""
         layer = self.layer
-        if layer.exact:
-            return Restored(outputs, np.full(len(rows), layer.exact_outcome, np.int8))
-        if not layer.checks:
+        if not self.is_whole:
             end = outputs.shape[1] - layer.problem.n_parameters
             start = end - layer.problem.n_variables
             return self._restore(outputs[:, :start], outputs[:, start:end], outputs[:, end:])
+        if layer.exact:
+            return Restored(outputs, np.full(len(rows), layer.exact_outcome, np.int8))
         x, outcome = outputs[:, :-1], outputs[:, -1]
         if len(left := np.flatnonzero(np.isnan(outcome))):
             with torch.no_grad():
@@ -95,8 +102,14 @@ class Decider(nn.Module):
     def _restore(self, *fields: np.ndarray) -> Restored:
         layer, (x, raw, params) = self.layer, map(np.array, fields)
         given = params if layer.reads_estimate else layer.visible(params)
-        x, outcome = layer.finish(Proposal(x, raw, given))
-        return Restored(self.complete(x, params), outcome)
+        outcome = np.full(len(x), layer.exact_outcome, np.int8)
+        if not layer.exact:
+            x, outcome = layer.finish(Proposal(x, raw, given))
+        if self.whole is not None:
+            x = self.whole.complete(x, params)
+            failed = np.isnan(x).any(1)
+            x[failed], outcome[failed] = np.nan, Outcome.FAILED
+        return Restored(x, outcome)
 
 
 class Exported(nn.Module):

@@ -158,7 +158,7 @@ class LtOFRegressor(NeuralEstimator):
         """
         with self._fitting() as rng:
             task = self._new_task(X, y, rng, sample_weight)
-            task = replace(task, problem=self.problem.first_stage or self.problem)
+            task = replace(task, problem=self.problem.to_learn(task.y, task.known))
             if (narrowed := within_domain(task)) is not task.problem:
                 task = replace(task, problem=narrowed)
             decider = self._train(task)
@@ -202,9 +202,8 @@ class LtOFRegressor(NeuralEstimator):
 
     def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
         step, decider = self.runner_.step(names), self._decider
-        if self.layer_.exact:
+        if (checks := decider.is_whole) and self.layer_.exact:
             return step
-        checks = self.layer_.checks
 
         def decide(row: Any) -> np.ndarray:
             outputs = step(row)
@@ -236,6 +235,8 @@ class LtOFRegressor(NeuralEstimator):
 
     def _exact_module(self) -> nn.Module:
         check_is_fitted(self)
+        if self._decider.solves_recourse:
+            raise ValueError("This model can't be exported: a solver finds its recourse.")
         if not self._decider.is_whole:
             raise ValueError(
                 f"The feasibility layer {type(self.feasibility_).__name__} can't be exported: on "
@@ -249,6 +250,4 @@ class LtOFRegressor(NeuralEstimator):
 
 def _compilation(runner: Runner) -> dict[str, Any]:
     """Whether the network compiled, and if not, why it runs in torch."""
-    return (
-        {"compiled": True} if runner.compiled else {"compiled": False, "because": runner.obstacle}
-    )
+    return {"compiled": runner.compiled} | ({} if runner.compiled else {"because": runner.obstacle})

@@ -16,8 +16,9 @@ from estimators.training.networks import Standardize
 
 #: A gradient step must save this share of the regret that the estimate's errors cause.
 REGRET_SHARE = 0.006
-#: The values that the sample for choosing the steps may hold. Wide rows average out by themselves.
-TUNING_VALUES = 2**20
+#: The values that a batch may hold, and the sample for choosing the steps. Wide rows average out
+#: by themselves.
+BATCH_VALUES, TUNING_VALUES = 2**18, 2**20
 
 
 class Direct(Method):
@@ -53,12 +54,13 @@ class Direct(Method):
             proxy = task.network("proxy", hidden, geometry.outputs, Standardize.of(task.y))
         learner = _BlendingLearner(task, layer, proxy, geometry, params)
         training, validation = task.split(params, params)
+        widest = int(np.clip(BATCH_VALUES // task.problem.n_variables, 8, 128))
         task.train(
             learner,
-            ([repeated(part) for part in training], validation),
+            ([repeated(part, 16 * widest) for part in training], validation),
             "decisions",
             steps=steps,
-            batch_size=layer.batch_size,
+            batch_size=min(layer.batch_size, widest),
             learning_rate=2e-2 if refine else 1e-2,
         )
         if not refine or task.history.interrupted:
@@ -71,7 +73,7 @@ def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement
     """The steps and basins that improve the trained network on the estimates `params`."""
     task, step, n_rows = learner.task, learner.geometry.step, 4 * learner.layer.batch_size
     problem, refinement = task.problem, Refinement(task, learner.layer)
-    n_rows = min(n_rows, max(64, TUNING_VALUES // problem.n_variables))
+    n_rows = min(n_rows, max(16, TUNING_VALUES // problem.n_variables))
 
     def decide(given: Tensor) -> Tensor:
         return learner.project(learner.model(given), given)
