@@ -92,7 +92,8 @@ def make_scenarios(
         previews = futures[:, :horizon]
     else:
         previews = as_previews(system, forecasts, horizon, starts[-1] + 1)[starts]
-    states, memory = system.sample_states(futures[:, 0], rng), memories(system, n_rows, rng)
+    states = system.sample_states(futures[:, 0], rng)
+    memory = memories(system, n_rows, rng, system.scales.given(futures[:, 0]))
     if forecast_error is not None:
         shares = as_amounts(forecast_error, "forecast_error", system.signal_names, 0.0)
         if np.isscalar(forecast_error):

@@ -13,6 +13,7 @@ from ltof_gym.control.simulation import Run
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.sampling import memories
+from ltof_gym.systems.sensors import Sensors
 from ltof_gym.systems.series import as_series
 from ltof_gym.systems.transition import Transition
 
@@ -29,7 +30,12 @@ class Episodes:
     """
 
     def __init__(
-        self, system: ControlSystem, horizon: int, disturbances: Any, n_steps: int | None
+        self,
+        system: ControlSystem,
+        horizon: int,
+        disturbances: Any,
+        n_steps: int | None,
+        noise: Any,
     ) -> None:
         require_system(system)
         self.system, self.layout, rng = system, system.layout(horizon), np.random.default_rng(0)
@@ -41,13 +47,18 @@ class Episodes:
         self.last_start = len(self.series) - horizon - self.n_steps
         self.starts = rng.integers(self.last_start + 1, size=OPENINGS)
         states = system.sample_states(self.series[self.starts], rng)
-        self.openings = np.hstack([states, memories(system, OPENINGS, rng)])
+        scales = system.scales.given(self.series)
+        self.openings = np.hstack([states, memories(system, OPENINGS, rng, scales)])
         self.transition = system.derived(Transition)
         self.prices = self.transition.prices(self.series)
         # Where each observed value comes from: the series from now on or, if negative, the row.
         own = -1 - np.arange(self.openings.shape[1])
         ahead = np.arange(horizon * system.n_signals).reshape(horizon, system.n_signals)
-        self.sources = self.layout.join(own[: system.n_states], ahead, own[system.n_states :])
+        self.sensors = Sensors(system, noise)
+        # With every state measured, an observation stays a row of a policy's `X`.
+        shown = self.sensors.states if self.sensors.is_partial else np.arange(system.n_states)
+        self.sources = self.layout.join(own[shown], ahead, own[system.n_states :])
+        self.hides_state = self.sensors.is_partial or self.sensors.is_noisy
 
     @property
     def is_scheduled(self) -> bool:
@@ -59,17 +70,17 @@ class Episodes:
         """The observation space and the action space. States may leave their bounds."""
         far, actions = float(np.finfo(np.float32).max), self.system.actions
         return (
-            Box(-far, far, (self.layout.size,), np.float64),
+            Box(-far, far, (len(self.sources),), np.float64),
             Box(actions.lower, actions.upper, dtype=np.float64),
         )
 
     def open(
-        self, count: int, rng: np.random.Generator, options: dict[str, Any]
+        self, picks: np.ndarray, rng: np.random.Generator, options: dict[str, Any]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The first step and the row ``[x, memory]`` of `count` episodes."""
+        """The first step and the row ``[x, memory]`` of an episode for each picked opening."""
         require_known(options, "start", "state")
-        chosen, n = rng.integers(OPENINGS, size=count), self.system.n_states
-        starts, now = self.starts[chosen], self.openings[chosen]
+        count, n = len(picks), self.system.n_states
+        starts, now = self.starts[picks], self.openings[picks]
         if "start" in options:
             starts[:] = as_count(options["start"], "The start", 0, self.last_start)
         if "state" in options:
@@ -80,8 +91,11 @@ class Episodes:
             now[:, :n] = self.system.sample_states(self.series[starts], rng)
         return starts, now
 
-    def observe(self, times: np.ndarray, now: np.ndarray) -> np.ndarray:
+    def observe(self, times: np.ndarray, now: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The observations at these steps of the series, for rows that start ``[x, memory]``."""
+        if self.sensors.is_noisy:
+            readings, now = self.sensors.read(now, rng), now.copy()
+            now[:, self.sensors.states] = readings
         return _gather(self.sources, self.series, times, now)
 
     def picture(self, start: int, opening: np.ndarray, results: list[np.ndarray]) -> np.ndarray:
@@ -108,7 +122,7 @@ def diverged(x: np.ndarray, action: np.ndarray) -> ValueError:
     """The error for a step whose result is not finite."""
     return ValueError(
         f"From the state {x.tolist()}, the action {action.tolist()} left a value that is not "
-        "finite: the plant has diverged, or left the domain of its dynamics."
+        "finite: the plant has diverged, or left the domain of its formulas."
     )
 
 

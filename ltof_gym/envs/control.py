@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from ltof_gym._core.arrays import as_array
-from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
+from ltof_gym.envs._episodes import OPENINGS, RENDER, Episodes, check_render_mode, diverged
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE
 
@@ -17,8 +17,11 @@ class ControlEnv(gymnasium.Env):
 
     An observation is a row of `make_scenarios`' `X`, and an action is what `predict` returns. An
     inadmissible action is replaced by the nearest admissible one. The reward is the negative stage
-    cost, less the price of any state out of bounds. `info` has the ``action`` applied, whether it
-    was ``projected``, the stage ``cost`` and the worst ``violation``.
+    cost, less the price of any broken state bound or constraint. `info` has the ``action`` applied,
+    whether it was ``projected``, the stage ``cost`` and the worst ``violation``.
+
+    If the system has `measured` only some states, an observation starts with those in place of the
+    state. Then, or with `noise`, `info` has the true ``state`` too.
 
     Parameters
     ----------
@@ -29,6 +32,8 @@ class ControlEnv(gymnasium.Env):
         The default is drawn by ``system.sample_signals``.
     n_steps : int, optional
         Steps in an episode. The default is 288, or as many as a shorter series allows.
+    noise : float, sequence or dict, optional
+        The standard deviation of the Gaussian noise on each measured state.
     render_mode : {None, "rgb_array"}
 
     Examples
@@ -49,10 +54,11 @@ class ControlEnv(gymnasium.Env):
         disturbances: Any = None,
         *,
         n_steps: int | None = None,
+        noise: Any = None,
         render_mode: str | None = None,
     ) -> None:
         self.system, self.render_mode = system, check_render_mode(render_mode)
-        self._episodes = Episodes(system, horizon, disturbances, n_steps)
+        self._episodes = Episodes(system, horizon, disturbances, n_steps, noise)
         self.observation_space, self.action_space = self._episodes.spaces()
         self._time = self._end = 0
 
@@ -61,12 +67,13 @@ class ControlEnv(gymnasium.Env):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start an episode. `options` may fix the ``"start"`` in the series and the ``"state"``."""
         super().reset(seed=seed)
-        starts, openings = self._episodes.open(1, self.np_random, options or {})
+        picks = self.np_random.integers(OPENINGS, size=1)
+        starts, openings = self._episodes.open(picks, self.np_random, options or {})
         self._start = self._time = int(starts[0])
         self._end = self._time + self._episodes.n_steps
         self._opening = self._now = openings[0]
         self._results: list[np.ndarray] = []
-        return self._episodes.observe(starts, openings)[0], {"start": self._start}
+        return self._observed({"start": self._start})
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._time >= self._end:
@@ -76,8 +83,7 @@ class ControlEnv(gymnasium.Env):
         if wanted.shape != self.action_space.shape or not isfinite(sum(wanted.tolist())):
             as_array(action, "The action", (self.system.n_actions,))
         row = np.concatenate((self._now, wanted, episodes.series[self._time]))
-        results = step.apply(row[None])
-        result = results[0]
+        result = step.apply(row[None])[0]
         if not isfinite(sum(values := result.tolist())):
             raise diverged(self._now[step.x], wanted)
         self._now, self._time = result[: step.memory.stop], self._time + 1
@@ -91,8 +97,14 @@ class ControlEnv(gymnasium.Env):
             "cost": cost,
             "violation": violation,
         }
-        observation = episodes.observe(np.array([self._time]), results)[0]
+        observation, info = self._observed(info)
         return observation, -cost - penalty, False, self._time == self._end, info
+
+    def _observed(self, info: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+        episodes = self._episodes
+        if episodes.hides_state:
+            info["state"] = self._now[: self.system.n_states].copy()
+        return episodes.observe(np.array([self._time]), self._now[None], self.np_random)[0], info
 
     def render(self) -> Any:
         """A picture of the episode so far."""

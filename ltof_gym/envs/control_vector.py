@@ -10,7 +10,8 @@ from gymnasium.vector.utils import batch_space
 
 from ltof_gym._core.arrays import as_array
 from ltof_gym._core.settings import as_count
-from ltof_gym.envs._episodes import RENDER, Episodes, check_render_mode, diverged
+from ltof_gym.envs._episodes import OPENINGS, RENDER, Episodes, check_render_mode, diverged
+from ltof_gym.envs._seeds import split_seed
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.transition import ADMISSIBLE
 
@@ -25,9 +26,11 @@ class ControlVectorEnv(VectorEnv):
 
     Parameters
     ----------
-    system, horizon, disturbances, n_steps, render_mode
+    system, horizon, disturbances, n_steps, noise, render_mode
         As for `ControlEnv`.
     num_envs : int, default=1
+    max_episode_steps : int, optional
+        Truncates episodes earlier, as Gymnasium's ``TimeLimit`` does for one copy.
     """
 
     metadata = {**RENDER, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
@@ -40,10 +43,15 @@ class ControlVectorEnv(VectorEnv):
         *,
         num_envs: int = 1,
         n_steps: int | None = None,
+        noise: Any = None,
         render_mode: str | None = None,
+        max_episode_steps: int | None = None,
     ) -> None:
         self.system, self.render_mode = system, check_render_mode(render_mode)
-        self._episodes = Episodes(system, horizon, disturbances, n_steps)
+        self._episodes = Episodes(system, horizon, disturbances, n_steps, noise)
+        self._length = self._episodes.n_steps
+        if max_episode_steps is not None:
+            self._length = min(self._length, as_count(max_episode_steps, "max_episode_steps"))
         most = MAX_OBSERVED_VALUES // self._episodes.layout.size
         self.num_envs = as_count(num_envs, "num_envs", most=most)
         self.single_observation_space, self.single_action_space = self._episodes.spaces()
@@ -53,20 +61,27 @@ class ControlVectorEnv(VectorEnv):
         self._openings = np.zeros((num_envs, system.n_states + system.n_memory))
         self._now, self._ended = self._openings.copy(), np.zeros(num_envs, dtype=bool)
         self._results: dict[int, list[np.ndarray]] = {}
+        self._generators: dict[int, np.random.Generator] = {}
         self._is_reset = False
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start an episode in each copy, or in those of ``options["reset_mask"]``."""
-        super().reset(seed=seed)
+        """Start an episode in each copy, or in those of ``options["reset_mask"]``.
+
+        With a list of seeds, each copy starts its episodes where a `ControlEnv` with its seed does.
+        """
+        shared, own = split_seed(seed, self.num_envs)
+        super().reset(seed=shared)
         options, every = dict(options or {}), np.ones(self.num_envs, dtype=bool)
         chosen = options.pop("reset_mask", every)
         mask = np.array(chosen if self._is_reset else every, dtype=bool)
+        if seed is not None:
+            self._generators = self._generators | own if np.ndim(seed) else {}
         self._open(mask, options)
         self._ended, self._is_reset = self._ended & ~mask, True
         info = {"start": self._starts.copy(), "_start": mask}
-        return self._episodes.observe(self._times, self._now), info
+        return self._observe(info), info
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if not self._is_reset:
@@ -94,8 +109,8 @@ class ControlVectorEnv(VectorEnv):
         if self._ended.any():
             rewards[self._ended] = 0.0
             self._open(self._ended, {})
-        self._ended = self._times - self._starts == episodes.n_steps
-        observations = episodes.observe(self._times, self._now)
+        self._ended = self._times - self._starts == self._length
+        observations = self._observe(info)
         return observations, rewards, np.zeros(self.num_envs, bool), self._ended.copy(), info
 
     def render(self) -> Any:
@@ -107,8 +122,19 @@ class ControlVectorEnv(VectorEnv):
             for index, results in self._results.items()
         )
 
+    def _observe(self, info: dict[str, Any]) -> np.ndarray:
+        """The observations. The true state is added to `info` if they don't show it."""
+        if self._episodes.hides_state:
+            info["state"] = self._now[:, : self.system.n_states].copy()
+            info["_state"] = np.ones(self.num_envs, bool)
+        return self._episodes.observe(self._times, self._now, self.np_random)
+
     def _open(self, mask: np.ndarray, options: dict[str, Any]) -> None:
-        starts, openings = self._episodes.open(int(mask.sum()), self.np_random, options)
+        picks = self.np_random.integers(OPENINGS, size=mask.sum())
+        for place, index in enumerate(np.flatnonzero(mask).tolist() if self._generators else ()):
+            if index in self._generators:
+                picks[place] = self._generators[index].integers(OPENINGS)
+        starts, openings = self._episodes.open(picks, self.np_random, options)
         self._starts[mask] = self._times[mask] = starts
         self._openings[mask] = self._now[mask] = openings
         if self.render_mode:

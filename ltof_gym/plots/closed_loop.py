@@ -11,14 +11,14 @@ from ltof_gym.control.simulation import Run
 def plot_closed_loop(
     run: Run, *, axes: Any = None, label: str | None = None, index: int = 0
 ) -> np.ndarray:
-    """Draw each state with its reference and bounds, each input, each disturbance and each price.
+    """Draw each state with its reference and bounds, then the inputs, constraints and signals.
 
     Parameters
     ----------
     run : Run
         The result of `simulate`.
     axes : sequence of matplotlib Axes, optional
-        Where to draw: states first, then inputs, then signals, for as many as there are axes. Pass
+        Where to draw: in the order above, for as many as there are axes. Pass
         the result of an earlier call to lay a second run over the first.
     label : str, optional
         The run's name in the legend.
@@ -31,7 +31,9 @@ def plot_closed_loop(
     """
     system, signals = run.system, run.signals[index]
     shown = [*dict.fromkeys([*system.disturbance_names, *system.price_names])]
-    names = [*system.state_names, *system.action_names, *shown]
+    limits = system.constraint_values(run.states[index, :-1], run.actions[index], signals)
+    numbered = [f"constraint {row}" for row in range(system.n_constraints)]
+    names = [*system.state_names, *system.action_names, *numbered, *shown]
     axes = _panels(len(names)) if axes is None else np.ravel(axes)
     hours = system.sample_time is not None and system.sample_time * len(signals) >= 7200
     time = np.arange(len(signals) + 1) * (system.sample_time or 1) / (3600 if hours else 1)
@@ -55,6 +57,10 @@ def plot_closed_loop(
                 steps(axis, bound, color="firebrick", ls="--", label="bound")
         elif action < system.n_actions:
             steps(axis, run.actions[index, :, action], alpha=0.8)
+        elif action < system.n_actions + system.n_constraints:
+            steps(axis, limits[:, action - system.n_actions], alpha=0.8)
+            if blank:
+                axis.axhline(0, color="firebrick", ls="--", lw=1)
         elif blank:
             steps(axis, signals[:, system.signal_names.index(name)], color="0.4")
         axis.set_ylabel(name)

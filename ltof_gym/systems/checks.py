@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 
 from ltof_gym._core.formula_checks import USE_OPS, check_formula, explained
+from ltof_gym._core.names import find_columns
 from ltof_gym.systems.base import ControlSystem
+from ltof_gym.systems.controllability import unreachable_mode
 from ltof_gym.systems.formula import Formula
 from ltof_gym.systems.linearization import linearize
 from ltof_gym.systems.sampling import probe_rows
@@ -19,13 +21,14 @@ def require_system(system: Any) -> None:
         raise TypeError(f"{type(system).__name__}.__init__ must call super().__init__(...).")
 
 
-def require_same_order(system: ControlSystem, other: ControlSystem, subject: str) -> None:
+def require_same_order(
+    system: ControlSystem, other: ControlSystem, subject: str, states: str = "state_names"
+) -> None:
     """Refuse a plant that has some of the names of `system`, but in other places."""
-    for kind in ("state_names", "action_names", "signal_names"):
+    for kind in (states, "action_names", "signal_names"):
         ours, theirs = getattr(system, kind), getattr(other, kind)
-        if len(ours) == len(theirs) and any(
-            b != a and b in ours for a, b in zip(ours, theirs, strict=True)
-        ):
+        moved = (place not in (None, at) for at, place in enumerate(find_columns(theirs, ours)))
+        if len(ours) == len(theirs) and any(moved):
             raise ValueError(
                 f"{subject} has the {kind} {list(theirs)}, but the system has {list(ours)}. "
                 "They are matched by position, so list them in one order."
@@ -137,15 +140,11 @@ def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
     A, B = A * scales.state / scales.state[:, None], B * scales.action / scales.state[:, None]
     if not (B.any() or system.graph("step").depends_on(system.sizes.action_columns).any()):
         raise ValueError("No input moves any state, so the plant can't be controlled.")
-    poles = np.linalg.eigvals(A)
-    for pole in poles[np.abs(poles) > 1 + 1e-9] if system.linear_dynamics else ():
-        left, sizes, _ = np.linalg.svd(np.hstack([A - pole * np.eye(len(A)), B]))
-        if sizes[-1] < 1e-10 * sizes[0]:
-            state = system.state_names[np.abs(left[:, -1]).argmax()]
-            raise ValueError(
-                f"The plant is uncontrollable: a mode, mostly in {state!r}, grows by "
-                f"{abs(pole):.4g} each step, and no input reaches it."
-            )
+    if system.linear_dynamics and (mode := unreachable_mode(A, B)):
+        raise ValueError(
+            f"The plant is uncontrollable: a mode, mostly in {system.state_names[mode[1]]!r}, "
+            f"grows by {mode[0]:.4g} each step, and no input reaches it."
+        )
     costs = (system.Q, system.P, system.action_weight, system.linear_cost)
     priced = system.price_names or system.has_own_cost or system.actions.has_switching_cost
     if not (priced or any(map(np.any, costs))):

@@ -163,9 +163,6 @@ class Plant(HasConstants):
     def _derived(self) -> dict[Any, Any]:
         return {}
 
-    def _on_rows(self, formula: Any, x: Array, action: Array, signals: Array) -> Array:
-        return Formula(formula.__name__, formula, self.sizes, (None,))(x, action, signals)
-
     def _overrides(self, method: str) -> bool:
         return getattr(type(self), method) is not getattr(Plant, method)
 

@@ -62,6 +62,15 @@ class Transition(Specification):
         system = self.system
         return np.concatenate([system.violation_prices(signals), system.constraint_prices(signals)])
 
+    def require_accurate(self, x: np.ndarray, action: np.ndarray, signals: np.ndarray) -> None:
+        """Raise an error if the plant's `derivative` is integrated badly in these steps."""
+        self.plant.require_accurate(np.hstack([x, action, self._felt(signals)]))
+
+    @property
+    def advice(self) -> str:
+        """What else a value that is not finite may be due to."""
+        return " The integration may be unstable: pass more substeps." * bool(self.plant.integrator)
+
     @cached_property
     def apply(self) -> Formula:
         """The function from C-ordered float64 rows to rows."""
@@ -87,14 +96,19 @@ class Transition(Specification):
             [system.actions.next_memory(memory, action), action, correction[:, None]]
         )
 
+    def _felt(self, signals: Array) -> Array:
+        """The signals of `plant`, which shares only its disturbances with `system`."""
+        plant = self.plant
+        if plant is self.system:
+            return signals
+        unused = np.zeros((len(signals), plant.n_signals - plant.n_disturbances))
+        return np.hstack([signals[:, : plant.n_disturbances], unused])
+
     def _formula(self, rows: Array) -> Array:
         system, plant = self.system, self.plant
         x, memory, signals = rows[:, self.x], rows[:, self.memory], rows[:, self.action.stop :]
         admitted = self._admit(rows[:, self.memory.start : self.action.stop].copy())
-        action, felt = admitted[:, memory.shape[1] : -1], signals
-        if plant is not system:
-            unused = np.zeros((len(rows), plant.n_signals - plant.n_disturbances))
-            felt = np.hstack([signals[:, : system.n_disturbances], unused])
+        action, felt = admitted[:, memory.shape[1] : -1], self._felt(signals)
         parts = [plant.step(x, action, felt), admitted[:, :-1], system.violation(x, signals)]
         parts.append(ops.relu(system.constraint_values(x, action, signals)))
         cost = system.stage_cost(x, action, signals, memory)

@@ -92,3 +92,40 @@ def test_hybrid_actions_index_the_levels_and_bad_actions_are_refused():
         env.unwrapped.step([np.nan, 0, 0])
     with pytest.raises(ValueError, match=r"shape \(3\)"):
         env.unwrapped.step([0, 0])
+
+
+@pytest.mark.parametrize("kind", [ControlEnv, ControlVectorEnv])
+def test_an_observation_holds_the_readings(kind):
+    system = LinearSystem(0.5 * np.eye(3), [1, 1, 1], None, None, Q=1, measured=["x3", "x1"])
+    env, errors = kind(system, 1, noise={"x1": 0.2}), []
+    env.reset(seed=0)
+    for _ in range(200):
+        seen, *_, info = env.step(np.zeros(env.action_space.shape))
+        errors.append(seen - info["state"][..., [2, 0]])
+    assert seen in env.observation_space
+    np.testing.assert_allclose(np.std(errors, 0).ravel(), [0, 0.2], rtol=0.15)
+
+
+def test_a_list_of_seeds_and_a_step_limit_act_as_in_gymnasium():
+    options = {"horizon": 2, "max_episode_steps": 3}
+    ours = gymnasium.make_vec("ltof_gym/Building-v0", 2, **options)
+    theirs = gymnasium.make_vec("ltof_gym/Building-v0", 2, "sync", **options)
+    np.testing.assert_array_equal(ours.reset(seed=[7, 3])[0], theirs.reset(seed=[7, 3])[0])
+    for _ in range(9):
+        np.testing.assert_equal(*(env.step(np.ones((2, 3)))[:4] for env in (ours, theirs)))
+    with pytest.raises(ValueError, match="one for each of 2 copies"):
+        ours.reset(seed=[1, 2, 3])
+
+
+def test_gymnasiums_vector_wrappers_stack():
+    env, wrappers = (
+        ControlVectorEnv(building(), 2, num_envs=3, n_steps=2),
+        gymnasium.wrappers.vector,
+    )
+    env = wrappers.RecordEpisodeStatistics(wrappers.RescaleAction(env, -1.0, 1.0))
+    for wrapper in ("ClipAction", "FlattenObservation", "NormalizeObservation", "NormalizeReward"):
+        env = getattr(wrappers, wrapper)(env)
+    env = wrappers.DictInfoToList(env)
+    env.reset(seed=[1, None, 2])
+    infos = [env.step(np.zeros((3, 3)))[4] for _ in range(5)]
+    assert [info[0]["episode"]["l"] for info in infos if "episode" in info[0]] == [2, 2]

@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from joblib import parallel_config
 from sklearn.base import BaseEstimator
@@ -126,3 +127,56 @@ def test_plot_lays_runs_over_each_other():
     legend = [text.get_text() for text in axes[0].get_legend().get_texts()]
     assert legend == ["first", "reference", "bound", "second"]
     plt.close(axes[0].figure)
+
+
+def two_rooms(**options):
+    return LinearSystem(0.5 * np.eye(2), [1, 1], None, [0, 1], Q=1, **options)
+
+
+class Recorder:
+    """Has the methods of a `Controller`."""
+
+    horizon = 2
+
+    def __init__(self):
+        self.runs = []
+
+    def reset(self):
+        self.runs.append([])
+
+    def step(self, measurements, preview):
+        assert preview.shape == (2, 1)
+        self.runs[-1].append(measurements)
+        return [0.0]
+
+
+def test_a_controller_sees_only_noisy_readings():
+    system, controller = two_rooms(measured=["x2"]), Recorder()
+    run = simulate(system, controller, np.ones(400), np.eye(2), noise=0.1, random_state=0)
+    np.testing.assert_array_equal(controller.runs, run.measurements)
+    errors = run.measurements[..., 0] - run.states[:, :-1, 1]
+    assert errors.std() == pytest.approx(0.1, rel=0.1) and (errors[0] != errors[1]).all()
+    with pytest.raises(ValueError, match=r"Controller\(policy\)"):
+        simulate(system, lambda _: 0.0, np.ones(4), noise=0.1, horizon=1)
+
+
+def test_a_policy_acts_on_the_noisy_state():
+    options = {"noise": {"x1": 0.1}, "horizon": 1, "random_state": 0}
+    run = simulate(two_rooms(), lambda seen: seen[0] + seen[1], np.ones(9), [0, 0], **options)
+    np.testing.assert_allclose(run.actions[..., 0], run.measurements.sum(-1))
+    assert run.noise[..., 0].all() and not run.noise[..., 1].any()
+
+
+def test_a_reordered_plant_is_refused_behind_any_wrapper():
+    mpc = MPCPolicy(two_rooms(state_names=["hall", "den"]), 2).fit(np.ones((1, 4)))
+    for policy in (mpc, make_pipeline(mpc), mpc.compile()):
+        with pytest.raises(ValueError, match="one order"):
+            simulate(two_rooms(state_names=["Den", "Hall"]), policy, np.ones(4))
+
+
+def test_a_pipeline_gets_the_columns_of_its_training_table():
+    system = two_rooms()
+    table = pd.DataFrame(np.ones((2, 4)), columns=system.layout(2).names).iloc[:, [2, 0, 3, 1]]
+    pipeline = make_pipeline(FunctionTransformer(), MPCPolicy(system, 2)).fit(table)
+    runs = (simulate(system, p, [1, 2, 3], [4, 5]) for p in (pipeline, MPCPolicy(system, 2).fit()))
+    np.testing.assert_allclose(*(run.actions for run in runs), atol=1e-6)

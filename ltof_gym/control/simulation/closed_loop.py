@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._core.arrays import as_rows
+from ltof_gym._core.arrays import as_generator, as_rows
 from ltof_gym._core.settings import as_count
 from ltof_gym.control.simulation.loop import Loop
+from ltof_gym.control.simulation.policies import policy_horizon, require_suited
 from ltof_gym.control.simulation.run import Run
 from ltof_gym.systems import ControlSystem
-from ltof_gym.systems.checks import require_same_order, require_system
+from ltof_gym.systems.checks import require_system
 from ltof_gym.systems.scales import steady_state
+from ltof_gym.systems.sensors import Sensors
 from ltof_gym.systems.series import as_previews, as_series, require_same_start, windows
 from ltof_gym.systems.transition import Transition
 
@@ -26,17 +28,20 @@ def simulate(
     *,
     forecasts: Any = None,
     plant: ControlSystem | None = None,
+    noise: Any = None,
     n_steps: int | None = None,
     horizon: int | None = None,
     n_jobs: int | None = None,
+    random_state: Any = None,
 ) -> Run:
     """Run `policy` in closed loop from each initial state.
 
     Parameters
     ----------
     system : ControlSystem
-    policy : estimator, Pipeline or callable
-        A fitted controller, or a function from one 1-D observation to one action.
+    policy : estimator, Pipeline, callable or Controller
+        A fitted policy, or a function from one 1-D observation to one action. These see the whole
+        state. A `Controller` sees only the system's `measured` states, and is reset for each run.
     disturbances : array-like of shape (steps, n_signals) or DataFrame
         What really happens, with any references, bounds and prices.
     initial_states : array-like of shape (runs, n_states) or (n_states,), optional
@@ -46,19 +51,30 @@ def simulate(
         with the forecast issued at each step. The default is `disturbances`.
     plant : ControlSystem, optional
         The dynamics that really apply, if they differ from those of `system`.
+    noise : float, sequence or dict, optional
+        The standard deviation of the Gaussian noise on each of the system's `measured` states.
     n_steps : int, optional
         The default is every step that has a whole preview.
     horizon : int, optional
         The length of the preview. Needed only for a plain function.
     n_jobs : int, optional
         Workers for the runs of an MPC controller.
+    random_state : int, Generator or RandomState, optional
+        Seeds the noise.
 
     Returns
     -------
     Run
+
+    Examples
+    --------
+    >>> from ltof_gym.systems import LinearSystem
+    >>> tank = LinearSystem(1, 1, None, -1, Q=1, reference=5)
+    >>> simulate(tank, lambda seen: 5 - seen[0] + seen[1], [1, 2], [3], horizon=1).states[0, :, 0]
+    array([3., 5., 5.])
     """
     require_system(system)
-    _require_own_order(system, policy)
+    require_suited(system, policy)
     layout = system.layout(policy_horizon(system, policy) if horizon is None else horizon)
     ahead = layout.horizon - 1 if forecasts is None else 0
     least = 1 if n_steps is None else as_count(n_steps, "n_steps")
@@ -84,9 +100,8 @@ def simulate(
     signals, previews = (
         np.broadcast_to(array, (len(x), *array.shape)) for array in (series[:n_steps], previews)
     )
-    loop = Loop(
-        system.derived(Transition) if plant is None else Transition(system, plant), layout, policy
-    )
+    step = system.derived(Transition) if plant is None else Transition(system, plant)
+    loop = Loop(step, layout, policy, Sensors(system, noise), as_generator(random_state))
     return loop.run(np.hstack([x, memory]), signals, previews, None, n_jobs)
 
 
@@ -103,7 +118,7 @@ def simulate_scenarios(
     The error of a row's preview against `y` stays in every later preview. Without `y`, a row is
     continued by the preview of a later row.
     """
-    _require_own_order(system, policy)
+    require_suited(system, policy)
     layout = system.layout(policy_horizon(system, policy) if horizon is None else horizon)
     rows = layout.rows(X)
     x, preview, memory = layout.split(rows)
@@ -111,10 +126,8 @@ def simulate_scenarios(
     if not system.n_signals:
         futures = np.zeros((len(rows), DEFAULT_STEPS + layout.horizon - 1, 0))
     previews, errors = windows(futures, layout.horizon), preview - futures[:, : layout.horizon]
-    loop, signals = (
-        Loop(system.derived(Transition), layout, policy),
-        futures[:, : previews.shape[1]],
-    )
+    loop = Loop(system.derived(Transition), layout, policy, Sensors(system), as_generator(0))
+    signals = futures[:, : previews.shape[1]]
     errors = errors if errors.any() else None
     return loop.run(np.hstack([x, memory]), signals, previews, errors, n_jobs)
 
@@ -129,26 +142,3 @@ def scenario_costs(
 ) -> np.ndarray:
     """The mean cost of a step in each run of `simulate_scenarios`, priced violations included."""
     return simulate_scenarios(system, policy, X, y, horizon, n_jobs).priced_costs.mean(1)
-
-
-def policy_horizon(system: ControlSystem, policy: Any) -> int:
-    """The preview that a fitted estimator or its compiled step expects."""
-    if hasattr(policy, "fit"):
-        from sklearn.utils.validation import check_is_fitted
-
-        check_is_fitted(policy)
-    if not system.n_signals:
-        return 1
-    owner = getattr(policy, "__self__", policy)
-    width = getattr(owner, "n_features_in_", None) or getattr(owner, "n_inputs", None)
-    if width is None:
-        raise ValueError("Pass horizon: this policy does not say how many steps it previews.")
-    horizon, rest = divmod(width - system.n_states - system.n_memory, system.n_signals)
-    if rest or horizon < 1:
-        raise ValueError(f"No horizon gives {system!r} an observation of {width} entries.")
-    return horizon
-
-
-def _require_own_order(system: ControlSystem, policy: Any) -> None:
-    if hasattr(policy, "system_"):
-        require_same_order(system, policy.system_, "The policy's system")

@@ -32,6 +32,8 @@ class Run:
         The controller's time for each decision.
     statuses : ndarray of str, of shape (runs, steps), or None
         The status of each solve, for MPC.
+    noise : ndarray of shape (runs, steps, n_measured), or None
+        The error of each reading.
     """
 
     system: ControlSystem
@@ -44,6 +46,7 @@ class Run:
     inadmissible: np.ndarray
     seconds: np.ndarray
     statuses: np.ndarray | None
+    noise: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -54,6 +57,7 @@ class Run:
         signals: np.ndarray,
         seconds: np.ndarray | None = None,
         statuses: np.ndarray | None = None,
+        noise: np.ndarray | None = None,
     ) -> Self:
         """The runs that began at `openings`, from the rows that `step` returned."""
         return cls(
@@ -67,6 +71,7 @@ class Run:
             inadmissible=results[..., step.correction] > ADMISSIBLE,
             seconds=np.full(results.shape[:2], np.nan) if seconds is None else seconds,
             statuses=statuses,
+            noise=noise,
         )
 
     def __repr__(self) -> str:
@@ -74,6 +79,12 @@ class Run:
             f"Run(runs={len(self.costs)}, steps={self.costs.shape[1]}, l_mean={self.l_mean:.6g}, "
             f"violation_share={self.violation_share:.3g}, unsolved_share={self.unsolved_share:.3g})"
         )
+
+    @property
+    def measurements(self) -> np.ndarray:
+        """What the sensors read before each step, of shape (runs, steps, n_measured)."""
+        exact = self.states[:, :-1, self.system.measured_states]
+        return exact if self.noise is None else exact + self.noise
 
     @property
     def l_mean(self) -> float:
