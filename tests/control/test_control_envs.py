@@ -7,7 +7,7 @@ from examples.heat_pump import HeatPump
 from examples.tariff_building import tariff_building
 from ltof_gym import simulate
 from ltof_gym.envs import ControlEnv, ControlVectorEnv, HybridActions
-from ltof_gym.systems import LinearSystem
+from ltof_gym.systems import LinearSystem, building
 
 BUILDING = "ltof_gym/Building-v0"
 SERIES = np.random.default_rng(0).uniform([-5, 0, 200, 17, 0.1], [5, 300, 800, 21, 0.4], (40, 5))
