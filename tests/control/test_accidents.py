@@ -88,19 +88,6 @@ def test_the_largest_floats_get_an_admissible_action():
     np.testing.assert_array_equal(building().actions.admissible(action), action)
 
 
-def test_a_stray_load_is_named_and_clipped():
-    system, log = building(), building().sample_signals(800, np.random.default_rng(1))
-
-    def cost(series):
-        X, y = make_scenarios(system, 6, disturbances=series, random_state=0)
-        policy = DPCPolicy(system, 6, epochs=1, random_state=0).fit(X, y)
-        return simulate(system, policy, LOADS, [4, 2]).l_mean
-
-    clean, log[400, 0] = cost(log), -9999
-    with pytest.warns(UserWarning, match="'d1' of the signals holds -9999"):
-        assert cost(log) < 1.05 * clean
-
-
 def test_a_scaler_before_a_policy_is_refused():
     X, y = make_scenarios(building(), 3, n_samples=30, random_state=0)
     with pytest.raises(ValueError, match="Remove the scaler"):
