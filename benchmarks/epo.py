@@ -8,6 +8,7 @@ python -m benchmarks.epo
 import argparse
 import importlib.util
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from torch import Tensor
 
 from benchmarks.measure import report
 from estimators.decisions.baselines.epo_learners import ThroughSolver
-from estimators.task.parameter_model import fit_parameter_model, parameter_network
+from estimators.task.forecast.network import fit_network, parameter_network
 from estimators.task.task import Task
 from estimators.training.loop import seeded
 from ltof_gym.datasets import make_portfolio
@@ -41,7 +42,7 @@ def cvxpylayers(problem: Portfolio) -> Callable[[Tensor], Tensor]:
 def qpth(problem: Portfolio) -> Callable[[Tensor], Tensor]:
     from qpth.qp import QPFunction
 
-    n, hessian = problem.n_variables, torch.tensor(problem.quadratic_cost.hessian)
+    n, hessian = problem.n_variables, torch.tensor(problem.quadratic_cost.dense_hessian)
     rules = [torch.tensor(a) for a in (-np.eye(n), np.zeros(n), np.ones((1, n)), np.ones(1))]
     layer = QPFunction(verbose=-1, eps=1e-6, check_Q_spd=False)
     return lambda estimate: layer(hessian, -estimate, *rules)
@@ -52,8 +53,8 @@ def run(name: str, make_layer: Any, args: argparse.Namespace) -> tuple[float, fl
     problem, X, y = make_portfolio(random_state=args.seed)
     with seeded(args.seed) as rng:
         task = Task(problem, X[:TRAINING_ROWS], y[:TRAINING_ROWS], False, rng)
-        model = parameter_network(task) if args.from_scratch else fit_parameter_model(task)
-        task.epochs = args.epochs
+        model = parameter_network(task) if args.from_scratch else fit_network(task).model
+        task = replace(task, epochs=args.epochs)
         learner: Any = ThroughSolver(task, model)
         if make_layer is not None:
             layer = make_layer(problem)

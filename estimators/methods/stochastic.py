@@ -6,19 +6,36 @@ from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
-from estimators.task.networks import ScaledNetwork, outputs_of
-from estimators.task.parameter_model import fit_parameter_model
+from estimators.task.folds import standard_error
+from estimators.task.networks import outputs_of
+from estimators.task.parameter_model import Estimate, distribution, estimates, fit_parameter_model
 from estimators.task.task import Task
-from estimators.training.learner import Learner
 from estimators.training.networks import Standardize, spread
 
-MAX_SHOCKS = 8192
+#: The outcomes that each simulated decision meets.
+OUTCOMES = 4
+#: Simulated rows vary from the real ones: the mean by this share of an error, and the logarithm of
+#: the spread by this much.
+MEAN_JITTER, SPREAD_JITTER = 0.5, 0.15
+
+
+class Summary(nn.Module):
+    """A row's predictive distribution as ``[spread, mean, known parameters]``."""
+
+    def __init__(self, estimate: Estimate, spread: nn.Module) -> None:
+        super().__init__()
+        self.estimate, self.spread = estimate, spread
+
+    def forward(self, rows: Tensor) -> Tensor:
+        params = self.estimate(rows)
+        mean = params[:, : params.shape[1] - self.estimate.n_known]
+        return torch.cat([self.spread(rows, mean), params], 1)
 
 
 class Hedged(nn.Module):
-    """Decides from the parameters' estimated mean and deviation, plus a direct correction."""
+    """Decides from the `forecast` distribution, plus a `correction` learned from real outcomes."""
 
-    def __init__(self, forecast: "Forecast", head: nn.Module, correction: nn.Module) -> None:
+    def __init__(self, forecast: nn.Module, head: nn.Module, correction: nn.Module) -> None:
         super().__init__()
         self.forecast, self.head, self.correction = forecast, head, correction
 
@@ -26,105 +43,67 @@ class Hedged(nn.Module):
         return self.head(self.forecast(rows)) + self.correction(rows)
 
 
-class Forecast(nn.Module):
-    """Maps features to ``[mean, deviation]`` of the parameters."""
-
-    def __init__(self, mean: ScaledNetwork, log_deviation: ScaledNetwork) -> None:
-        super().__init__()
-        self.mean, self.log_deviation = mean, log_deviation
-
-    def forward(self, rows: Tensor) -> Tensor:
-        relative = self.log_deviation.scaled(rows).clamp(-8.0, 8.0).to(rows.dtype)
-        return torch.cat([self.mean(rows), self.log_deviation.outputs.inverse(relative).exp()], 1)
-
-
 def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Module:
-    """Train on simulated outcomes, then on the real ones.
+    """Train on outcomes drawn from each row's predictive distribution, then on the real ones.
 
-    One outcome a row is a noisy guide. So the network first meets many outcomes for each row:
-    its forecast plus other rows' errors, rescaled. The real pairs then correct whatever that
-    picture misses, as far as the validation cost confirms it.
+    One outcome a row is a noisy guide, so the real ones only correct what the distribution misses,
+    and only if the validation rows confirm that.
     """
-    features, params = torch.tensor(task.X), torch.tensor(task.y)
-    forecast = _fit_forecast(task, features, params)
-    forecasts = outputs_of(forecast, features)
-    inputs = Standardize(forecasts.mean(0).numpy(), np.tile(spread(task.y), 2))
-    head = task.network("hedge", (128,), geometry.outputs, inputs)
-    simulating = _SimulatingLearner(task, layer, head, geometry, forecasts, params)
-    training = [repeated(rows) for rows in task.split(forecasts)[0]]
-    size = layer.batch_size
+    scenarios, sizes = distribution(task)
+    summary = Summary(fit_parameter_model(task), scenarios.spread)
+    summaries = np.hstack([sizes, estimates(task)])
+    scales = np.concatenate([sizes.mean(0), spread(task.y)])
+    head = task.network("hedge", (128,), geometry.outputs, Standardize(summaries.mean(0), scales))
     task.train(
-        simulating,
-        (training, None),
+        _SimulatingLearner(task, layer, head, geometry),
+        ([repeated(torch.tensor(summaries))], None),
         "decisions",
         steps=1200,
-        batch_size=2 * size,
-        learning_rate=1e-2,
+        batch_size=layer.batch_size,
+        learning_rate=2e-2,
     )
+    correction = _confirmed_correction(task, layer, geometry, outputs_of(head, summaries))
+    return nn.Sequential(summary, head) if correction is None else Hedged(summary, head, correction)
 
+
+def _confirmed_correction(
+    task: Task, layer: Layer, geometry: Geometry, start: Tensor
+) -> nn.Module | None:
     nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
     correction = task.network("correction", (64,), nothing)
-    start = outputs_of(head, forecasts)
-    correcting = _CorrectingLearner(task, layer, correction, geometry)
-    rows = task.split(features, params, start)
-    task.train(correcting, rows, "correction", steps=500, batch_size=2 * size, weight_decay=1.0)
-    return Hedged(forecast, head, correction)
-
-
-def _fit_forecast(task: Task, features: Tensor, params: Tensor) -> Forecast:
-    mean = fit_parameter_model(task)
-    errors = (params - outputs_of(mean, features)).abs()
-    typical = np.maximum(errors.mean(0).numpy(), 1e-9 * spread(task.y))
-    outputs = Standardize(np.log(typical), np.ones(len(typical)))
-    log_deviation = task.network("deviations", (64,), outputs)
-    rows = task.split(log_deviation.inputs(features), errors / log_deviation.outputs.centre.exp())
-    learner = _LaplaceLearner(log_deviation.network)
-    task.train(
-        learner, rows, "deviations", steps=500, batch_size=256, learning_rate=1e-2, weight_decay=1.0
-    )
-    return Forecast(mean, log_deviation)
-
-
-class _LaplaceLearner(Learner):
-    """Fits the logarithm of the mean absolute error."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, *batch: Tensor) -> Tensor:
-        logarithm = self.network(batch[0].float()).clamp(-8.0, 8.0)
-        return (logarithm + batch[1].float() * (-logarithm).exp()).mean()
+    learner = _CorrectingLearner(task, layer, correction, geometry)
+    rows, size = task.split(task.X, task.y, start), 2 * layer.batch_size
+    task.train(learner, rows, "correction", steps=500, batch_size=size, weight_decay=1.0)
+    features, params, start = rows[1]
+    with torch.no_grad():
+        gains = learner.paid(start, params) - learner.paid(start + correction(features), params)
+    # The best of many epochs was chosen on these rows, so the evidence must be strong.
+    return correction if gains.mean() > 3 * standard_error(gains.numpy()) else None
 
 
 class _SimulatingLearner(ProjectedLearner):
-    shocks: Tensor
-    low: Tensor
-    high: Tensor
-
-    def __init__(
-        self,
-        task: Task,
-        layer: Layer,
-        model: nn.Module,
-        geometry: Geometry,
-        forecasts: Tensor,
-        params: Tensor,
-    ) -> None:
-        super().__init__(task, layer, model, geometry)
-        mean, deviation = forecasts.chunk(2, 1)
-        (seen,), (unseen,) = task.split((params - mean) / deviation)
-        # Errors on rows that the forecast was fitted to are too small.
-        optimism = (unseen.abs().mean() / seen.abs().mean()).nan_to_num(1.0, 1.0).clamp(min=1.0)
-        self.register_buffer("shocks", torch.cat([unseen, optimism * seen])[:MAX_SHOCKS])
-        self.register_buffer("low", params.amin(0))
-        self.register_buffer("high", params.amax(0))
+    """Its batches are `Summary` rows, which it varies so that new forecasts are no surprise."""
 
     def forward(self, *batch: Tensor) -> Tensor:
-        mean, deviation = batch[0].chunk(2, 1)
-        shocks = self.shocks[torch.randint(len(self.shocks), (len(mean),))]
-        outcomes = (mean + deviation * shocks).clamp(self.low, self.high)
-        return self.loss(self.model(batch[0]), outcomes)
+        scenarios = distribution(self.task).scenarios
+        count = scenarios.shocks.shape[1]
+        sizes, mean, known = batch[0].tensor_split([count, 2 * count], 1)
+        mean = scenarios.outcomes(mean, MEAN_JITTER * sizes)
+        sizes = sizes * (SPREAD_JITTER * torch.randn_like(sizes[:, :1])).exp()
+        # Between two rows' known parameters a convex problem stays feasible. The arcsine law
+        # keeps most draws near one of the two.
+        known = known.lerp(known.roll(1, 0), (torch.pi * torch.rand_like(sizes[:, :1])).sin() ** 2)
+        self.drawn = scenarios.outcomes(mean.repeat(OUTCOMES, 1), sizes.repeat(OUTCOMES, 1))
+        return self.loss(
+            self.model(torch.cat([sizes, mean, known], 1)), torch.cat([mean, known], 1)
+        )
+
+    def cost_and_slope(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
+        known = params[:, self.drawn.shape[1] :].repeat(OUTCOMES, 1)
+        cost, slope = super().cost_and_slope(
+            x.repeat(OUTCOMES, 1), torch.cat([self.drawn, known], 1)
+        )
+        return cost.view(OUTCOMES, -1).mean(0), slope.view(OUTCOMES, *x.shape).mean(0)
 
 
 class _CorrectingLearner(ProjectedLearner):
@@ -134,7 +113,10 @@ class _CorrectingLearner(ProjectedLearner):
         features, params, start = batch
         return self.loss(start + self.model(features), params)
 
+    def paid(self, raw: Tensor, params: Tensor) -> Tensor:
+        """The priced cost of each row's projected decision."""
+        return self.task.priced_cost(self.project(raw, params), params)
+
     def validation_loss(self, *rows: Tensor) -> float:
         features, params, start = rows
-        x = self.project(start + self.model(features), params)
-        return float(self.task.priced_cost(x, params).mean())
+        return float(self.paid(start + self.model(features), params).mean())

@@ -9,7 +9,7 @@ from sklearn.model_selection import check_cv
 #: The rows that a model is fitted to, and those that it is judged on.
 Fold: TypeAlias = tuple[np.ndarray, np.ndarray]
 
-N_BLOCKS = 5
+N_BLOCKS, ERROR_BLOCKS = 5, 20
 #: This share of the rows on either side of a held-out block is not fitted to, since a target that
 #: sums several periods overlaps with its neighbours.
 GAP = 0.01
@@ -37,6 +37,18 @@ def last_block(n_rows: int, fraction: float) -> Fold:
         raise ValueError(f"validation_fraction must be between 0 and 1, not {fraction}.")
     rows, count = np.arange(n_rows), min(int(fraction * n_rows), MAX_VALIDATION_ROWS)
     return (_apart_from(rows[-count:], rows), rows[-count:]) if count else (rows, rows)
+
+
+def resampled(rows: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """`count` of `rows` by systematic resampling: each recurs within one of its weight's share."""
+    ends = np.cumsum(weights[rows])
+    return rows[np.searchsorted(ends, (np.arange(count) + 0.5) * ends[-1] / count)]
+
+
+def standard_error(values: np.ndarray) -> float:
+    """Of the mean, from blocks of consecutive values, which allows for their likeness; or NaN."""
+    means = [block.mean() for block in np.array_split(values, min(ERROR_BLOCKS, len(values)))]
+    return float(np.std(means, ddof=1) / np.sqrt(len(means))) if len(means) > 1 else np.nan
 
 
 def _apart_from(block: np.ndarray, rows: np.ndarray) -> np.ndarray:

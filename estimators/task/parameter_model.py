@@ -1,75 +1,93 @@
-"""Estimating the parameters from the features by squared error."""
+"""A task's forecast of its unknown parameters, fitted once and shared by all that need it."""
 
 import numpy as np
 import torch
-from sklearn.linear_model import RidgeCV
-from torch import Tensor
+from torch import Tensor, nn
 
-from estimators.task.networks import Clip, ScaledNetwork, outputs_of
-from estimators.task.task import Task
-from estimators.training.learner import Learner
-from estimators.training.networks import MLP, Standardize
+from estimators.task.forecast.automatic import fit_automatic, fit_linear
+from estimators.task.forecast.design import Fit
+from estimators.task.forecast.distribution import (
+    Distribution,
+    Scenarios,
+    even_distribution,
+    fit_distribution,
+)
+from estimators.task.forecast.network import fit_network, limits
+from estimators.task.forecast.neural import STAGE
+from estimators.task.forecast.regressor import fit_regressor
+from estimators.task.task import Task, once_per_task
 
-NAME = "parameters"
-HIDDEN = (192,)
+FORECASTERS = {"auto": fit_automatic, "linear": fit_linear, "network": fit_network}
+SCENARIOS = 100
 
 
-class _SquaredError(Learner):
-    def __init__(self, model: ScaledNetwork) -> None:
+class Estimate(nn.Module):
+    """Whole rows of parameters from `X`: the forecast within its bounds, then the known ones."""
+
+    def __init__(self, model: nn.Module, limits: nn.Module, n_known: int) -> None:
         super().__init__()
-        self.network = model.network
+        self.model, self.limits, self.n_known = model, limits, n_known
 
-    def forward(self, *batch: Tensor) -> Tensor:
-        features, targets = batch
-        return torch.nn.functional.mse_loss(self.network(features), targets)
-
-
-def parameter_network(task: Task) -> ScaledNetwork:
-    """The network from `X` to the parameters, as it stands."""
-    model = task.network(NAME, HIDDEN, Standardize.of(task.y))
-    if task.problem.parameter_bounds is not None:
-        model.limits = Clip(*task.problem.parameter_bounds)
-    return model
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.cat(
+            [self.limits(self.model(rows)), rows[:, rows.shape[1] - self.n_known :]], 1
+        )
 
 
-def fit_parameter_model(task: Task) -> ScaledNetwork:
-    """A network from `X` to the conditional mean of `y`, trained once in a fit.
+@once_per_task
+def fit_forecast(task: Task) -> Fit:
+    """The fit of the task's `forecaster`."""
+    choice = task.forecaster
+    if hasattr(choice, "fit") and hasattr(choice, "predict") and not isinstance(choice, type):
+        fit = fit_regressor(task)
+    elif not isinstance(choice, str) or choice not in FORECASTERS:
+        raise ValueError(
+            f"forecaster must be one of {list(FORECASTERS)} or a scikit-learn regressor, not "
+            f"{choice!r}."
+        )
+    elif choice == "auto" and (task.network_recipe is not None or STAGE in task.networks):
+        fit = fit_network(task)
+    else:
+        fit = FORECASTERS[choice](task)
+    task.report(forecaster=fit.description)
+    return fit._replace(held_out=limits(task)(torch.tensor(fit.held_out)).numpy())
 
-    It starts as a cross-validated ridge regression, and leaves that only for a better
-    validation error, so it suits small and noisy data too.
-    """
-    fresh = NAME not in task.networks
-    model = parameter_network(task)
-    if any(epoch["stage"] == NAME for epoch in task.history.epochs):
-        return model
-    features = outputs_of(model.inputs, task.X).float()
-    rows = task.split(features, model.outputs(torch.tensor(task.y)).float())
-    if fresh and isinstance(model.network, MLP):
-        _start_from_ridge(model.network, *rows[0])
-    task.train(
-        _SquaredError(model),
-        rows,
-        NAME,
-        steps=int(np.clip(2 * len(task.X) // 5, 200, 1500)),
-        batch_size=256,
-        learning_rate=2e-2,
-        weight_decay=0.5,
-    )
-    return model
+
+@once_per_task
+def fit_parameter_model(task: Task) -> Estimate:
+    """The module from `X` to the conditional mean of `y`."""
+    return Estimate(fit_forecast(task).model, limits(task), task.n_known)
+
+
+@once_per_task
+def distribution(task: Task) -> Distribution:
+    """The predictive distribution of the unknown parameters around that mean."""
+    return fit_distribution(task, fit_parameter_model(task), fit_forecast(task).held_out)
 
 
 def estimates(task: Task, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    """The parameters that `predict` will decide for, in those rows of the task."""
+    """The parameters that `predict` would decide for, had those rows been left out of training."""
     if task.known:
         return task.y[rows]
-    return outputs_of(fit_parameter_model(task), task.X[rows]).numpy()
+    means = fit_forecast(task).held_out[rows]
+    return np.hstack([means, task.y[rows, means.shape[1] :]])
 
 
-@torch.no_grad()
-def _start_from_ridge(network: MLP, features: Tensor, targets: Tensor) -> None:
-    features, targets = features[:20_000].double(), targets[:20_000].double()
-    if len(features) < 3:
-        return
-    ridge = RidgeCV(len(features) * np.logspace(-9, 3, 13)).fit(features.numpy(), targets.numpy())
-    network.skip.weight.copy_(torch.tensor(ridge.coef_))
-    network.head.bias.copy_(torch.tensor(ridge.intercept_))
+def scenarios(task: Task, rows: np.ndarray | slice, count: int) -> np.ndarray:
+    """Draws from those rows' predictive distributions, of shape (rows, count, n_parameters)."""
+    draws = estimates(task, rows)[:, None].repeat(count, 1)
+    if not task.known:
+        model, sizes = distribution(task)
+        unknown = torch.from_numpy(draws)[..., : sizes.shape[1]]
+        unknown.copy_(model.outcomes(unknown, torch.tensor(sizes[rows, None])))
+    return draws
+
+
+def kept_scenarios(task: Task) -> Scenarios | None:
+    """What a fitted estimator keeps so that `compare` can plan on its forecast, if that matters."""
+    if task.known or task.problem.mean_suffices:
+        return None
+    if "spread" in task.findings:
+        return distribution(task).scenarios.thinned(SCENARIOS)
+    errors = even_distribution(task, fit_parameter_model(task), fit_forecast(task).held_out)
+    return errors.scenarios.thinned(SCENARIOS)

@@ -6,17 +6,24 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from torch import nn
 
 from estimators._validation import interruptible
-from estimators.decisions.baselines.epo_learners import ThroughProxy, train_through_solver
+from estimators.decisions.baselines.epo_learners import (
+    ThroughProxy,
+    train_and_report,
+    train_through_solver,
+)
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.decisions.baselines.spo import suits_spo_plus, train_by_spo_plus
 from estimators.decisions.neural import NeuralEstimator
 from estimators.decisions.regressor import LtOFRegressor
 from estimators.feasibility.base import Outcome
 from estimators.runtime.runner import Runner
-from estimators.task.parameter_model import fit_parameter_model, parameter_network
+from estimators.task.forecast.network import fit_network, parameter_network
+from estimators.task.parameter_model import Estimate
 from estimators.task.task import Task
+from estimators.training.report import Report
 from ltof_gym.problems import Problem
 
 
@@ -34,16 +41,18 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         then frozen; wrap a fitted one in ``sklearn.frozen.FrozenEstimator``. It is only
         accurate for parameters like those it was trained on.
     pretrain : bool, default=True
-        Start from the two-stage network, and leave it only for a lower validation cost.
+        Start from a network trained by squared error, and leave it only for a lower cost.
     network, epochs, batch_size, learning_rate, validation_fraction, warm_start, device, n_jobs
         As in `LtOFRegressor`. Where the solver is IPOPT, an epoch draws 256 random rows.
-    real_values : sequence of float, default=()
+    cv, callbacks, real_values
         As in `LtOFRegressor`.
     random_state : int, Generator or RandomState, optional
 
     Attributes
     ----------
     proxy_ : LtOFRegressor or None
+    report_ : Report
+        The validation cost before and after end-to-end training.
     history_ : History
     fit_seconds_ : float
 
@@ -66,7 +75,9 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
+        cv: Any = None,
         validation_fraction: float = 0.1,
+        callbacks: Sequence[Any] | None = None,
         warm_start: bool = False,
         device: str = "cpu",
         real_values: Sequence[float] = (),
@@ -81,7 +92,9 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.cv = cv
         self.validation_fraction = validation_fraction
+        self.callbacks = callbacks
         self.warm_start = warm_start
         self.device = device
         self.real_values = real_values
@@ -89,13 +102,14 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.random_state = random_state
 
     @interruptible
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train on features `X` and true parameters `y`.
 
         Parameters
         ----------
         X : array-like of shape (rows, n_features)
-        y : array-like of shape (rows, n_parameters)
+        y : array-like of shape (rows, n_unknown)
+        sample_weight : array-like of shape (rows,), optional
 
         Returns
         -------
@@ -106,23 +120,25 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         if self.loss not in ("auto", "regret", "spo+"):
             raise ValueError(f"loss must be 'auto', 'regret' or 'spo+', not {self.loss!r}.")
         with self._fitting() as rng:
-            task = self._new_task(X, y, rng)
-            pretrain = self.pretrain and not task.networks
-            model = fit_parameter_model(task) if pretrain else parameter_network(task)
+            task = self._new_task(X, y, rng, sample_weight)
+            self.problem.require_clear_stages()
+            if self.pretrain and not task.networks:
+                fit_network(task)
+            model = Estimate(parameter_network(task), nn.Identity(), task.n_known)
             rate = 1e-3 if self.pretrain else 1e-2
             self.proxy_ = None if self.proxy is None else self._fit_proxy(task)
             if self.proxy_ is not None:
                 learner = ThroughProxy(task, model, self.proxy_._decider)
-                task.train(
-                    learner, task.split(task.X, task.y), "EPO", steps=600, learning_rate=rate
-                )
+                rows = task.split(task.X, task.y)
+                train_and_report(task, learner, rows, "EPO", steps=600, learning_rate=rate)
             elif self.loss == "spo+" or (self.loss == "auto" and suits_spo_plus(task)):
+                task.report(metric="mean cost", validation={}, chosen="end-to-end")
                 train_by_spo_plus(task, model, rate)
             else:
                 train_through_solver(task, model, rate)
         self.runner_ = Runner(model, task.X.shape[1])
         self.networks_, self.history_ = task.networks, task.history
-        self.mean_parameters_ = task.y.mean(0)
+        self.mean_parameters_, self.report_ = task.y.mean(0), Report(**task.findings)
         return self
 
     def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:

@@ -1,6 +1,7 @@
 """The losses of end-to-end training: through the solver, and through a frozen proxy."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,33 +9,51 @@ from torch import Tensor, nn
 from estimators.decisions.baselines.solver_layer import SolverLayer
 from estimators.decisions.pipeline import Decider
 from estimators.methods.projected import Geometry, ProjectedLearner
-from estimators.task.networks import ScaledNetwork
 from estimators.task.task import Task
 from estimators.training.learner import Learner
+from estimators.training.networks import spread
+from ltof_gym import ops
 
 #: Rows solved in each epoch, and for validation, where a solve takes milliseconds.
 SLOW_ROWS, SLOW_VALIDATION_ROWS = 256, 128
 
 
-def train_through_solver(task: Task, model: ScaledNetwork, rate: float) -> None:
+def train_and_report(
+    task: Task, learner: Learner, rows: tuple[list[Tensor], list[Tensor]], stage: str, **plan: Any
+) -> None:
+    """`Task.train`, with the validation cost before and after it in the report."""
+    with torch.no_grad():
+        figures = {"start": learner.eval().validation_loss(*rows[1]) * task.units.cost}
+    task.train(learner, rows, stage, **plan)
+    if losses := [epoch["valid_loss"] for epoch in task.history.epochs if epoch["stage"] == stage]:
+        figures["end-to-end"] = min(losses) * task.units.cost
+    task.report(
+        metric="mean cost", validation=figures, chosen=min(figures, key=figures.__getitem__)
+    )
+
+
+def train_through_solver(task: Task, model: nn.Module, rate: float) -> None:
     if task.problem.integrality.any():
         raise ValueError("loss='regret' needs continuous variables: integers have no gradient.")
     learner = ThroughSolver(task, model)
     training, validation = task.split(task.X, task.y)
     if task.problem.quadratic_cost is not None and task.problem.is_polyhedral:
-        task.train(learner, (training, validation), "EPO", steps=250, learning_rate=rate)
+        train_and_report(
+            task, learner, (training, validation), "EPO", steps=250, learning_rate=rate
+        )
         return
     learner.pool = training
     rows = [part[:SLOW_ROWS] for part in training], [v[:SLOW_VALIDATION_ROWS] for v in validation]
-    task.train(learner, rows, "EPO", steps=32, batch_size=32, learning_rate=rate / 3)
+    train_and_report(task, learner, rows, "EPO", steps=32, batch_size=32, learning_rate=rate / 3)
 
 
 class ThroughSolver(Learner):
     """With a `pool`, each batch is replaced by as many random rows of it."""
 
-    def __init__(self, task: Task, model: ScaledNetwork) -> None:
+    def __init__(self, task: Task, model: nn.Module) -> None:
         super().__init__()
         self.task, self.model, self.solver = task, model, SolverLayer(task)
+        self.scale = spread(task.y)
         self.pool: list[Tensor] | None = None
 
     def forward(self, *batch: Tensor) -> Tensor:
@@ -45,7 +64,7 @@ class ThroughSolver(Learner):
         estimate = self.model(features)
         x, solved = self.solver(estimate)
         # An estimate with no solution is charged by its distance from the truth.
-        missed = ((estimate - params) / self.model.outputs.scale)[~solved].square().sum()
+        missed = ((estimate - params) / ops.like(self.scale, params))[~solved].square().sum()
         paid = self.task.priced_cost(x, params[solved]).sum() if solved.any() else 0.0
         return (paid + missed) / len(features)
 

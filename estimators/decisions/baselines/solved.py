@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from estimators.decisions.base import DecisionEstimator, only
+from estimators.decisions.baselines.planner import ScenarioPlanner
 from estimators.feasibility.base import Outcome
 from ltof_gym._core.arrays import as_row
 from ltof_gym.solvers.solution import SOLVED
@@ -17,7 +18,7 @@ RETREATS = (0.75, 0.5, 0.0)
 
 
 class SolvingEstimator(DecisionEstimator):
-    """Solves for the estimated parameters.
+    """Solves for the estimated parameters, or with a `planner_` for scenarios around them.
 
     An estimate can leave the range where the problem has a solution, as a negative demand
     does. Such a row is moved towards the training mean until it has one, with a warning.
@@ -25,8 +26,11 @@ class SolvingEstimator(DecisionEstimator):
 
     n_jobs: int | None
     mean_parameters_: np.ndarray
+    planner_: ScenarioPlanner | None = None
 
     def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+        if self.planner_ is not None:
+            return super()._step(names)
         local, estimate = threading.local(), self._row_estimator()
 
         def decide(row: Any) -> np.ndarray:
@@ -43,15 +47,21 @@ class SolvingEstimator(DecisionEstimator):
 
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
         params = rows if self.known_ else self._estimate(rows)
-        solution = self.problem_.solve(params, n_jobs=self.n_jobs, cache=False)
-        x = solution.x
-        outcome = np.where(solution.solved, Outcome.SOLVER, Outcome.FAILED)
-        for share in () if self.known_ else RETREATS:
+        problem, retreats = self.problem_, () if self.known_ else RETREATS
+        if self.planner_ is None:
+            solution = problem.solve(params, n_jobs=self.n_jobs, cache=False)
+            x, solved = solution.x, solution.solved
+        else:
+            x, retreats = self.planner_.plan(rows, params, self.n_jobs), (1.0, *retreats)
+            solved = ~np.isnan(x).any(1)
+        outcome = np.where(solved, Outcome.SOLVER, Outcome.FAILED)
+        is_unknown = np.arange(problem.n_parameters) < problem.n_unknown
+        for share in retreats:
             failed = np.flatnonzero(outcome == Outcome.FAILED)
             if not len(failed):
                 break
-            typical = self.mean_parameters_ + share * (params[failed] - self.mean_parameters_)
-            retry = self.problem_.solve(typical, n_jobs=self.n_jobs, cache=False)
+            moves = (1 - share) * (self.mean_parameters_ - params[failed]) * is_unknown
+            retry = problem.solve(params[failed] + moves, n_jobs=self.n_jobs, cache=False)
             x[failed], outcome[failed[retry.solved]] = retry.x, Outcome.FALLBACK
         if count := np.count_nonzero(outcome == Outcome.FALLBACK):
             warnings.warn(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from estimators.task.derivatives import row_gradient, row_jacobian
+from estimators.task.stationarity import least_squares_multipliers
 from estimators.task.task import Task
 from ltof_gym import ops
 
@@ -42,15 +43,15 @@ class SolverLayer:
         cost, inequalities, equalities = problem.evaluate(x, params)
         lengths = ops.like(np.concatenate([units.inequalities, units.equalities]), x)
         values = torch.cat([inequalities, equalities], 1) / lengths
-        room = torch.minimum(x - ops.like(problem.lower, x), ops.like(problem.upper, x) - x)
+        slack = torch.minimum(x - ops.like(problem.lower, x), ops.like(problem.upper, x) - x)
         # Only free variables and active constraints enter, which keeps each system small.
-        free, is_free = _leading(room > ACTIVE * scale)
+        free, is_free = _leading(slack > ACTIVE * scale)
         active, is_active = _leading(values > -ACTIVE)
         gain = scale[free] * is_free
 
         if problem.is_polyhedral:
             matrix = np.vstack(
-                [problem.linear_inequalities.matrix, problem.linear_equalities.matrix]
+                [problem.linear_inequalities.dense_matrix, problem.linear_equalities.dense_matrix]
             )
             normals = (ops.like(matrix, x) / lengths[:, None])[active[:, :, None], free[:, None]]
         else:
@@ -60,13 +61,13 @@ class SolverLayer:
 
         slope = row_gradient(cost / units.cost, x, create_graph=True)
         if not problem.is_polyhedral:
-            identity = torch.diag_embed(torch.ones_like(gain))
-            multipliers = _solve_kkt(identity, normals, -slope.detach().gather(1, free) * gain)[1]
+            rows = (part.numpy(force=True) for part in (slope.gather(1, free) * gain, normals))
+            multipliers = ops.like(np.array(list(map(least_squares_multipliers, *rows))), x)
             slope = slope + row_gradient((multipliers * values).sum(1), x, create_graph=True)
         slope = slope.gather(1, free) * gain
         quadratic = problem.quadratic_cost if problem.is_polyhedral else None
         if quadratic is not None and quadratic.hessian is not None:
-            whole = ops.like(quadratic.hessian / units.cost, x)
+            whole = ops.like(quadratic.dense_hessian / units.cost, x)
             hessian = whole[free[..., None], free[:, None]] * gain[:, :, None]
         else:
             hessian = row_jacobian(slope, x).take_along_dim(free[:, None], 2)

@@ -1,0 +1,1 @@
+"""Forecasting the unknown parameters: their mean, and each row's predictive distribution."""

@@ -1,0 +1,114 @@
+"""A ridge regression, plus those nonlinear models of its residuals that held-out rows confirm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from torch import Tensor, nn
+
+from estimators.task.folds import Fold, standard_error
+from estimators.task.forecast.design import Design, Fit, affine, judged_rows, with_unjudged
+from estimators.task.forecast.residuals import Member, Residuals
+from estimators.task.forecast.ridge import fit_ridge
+from estimators.task.networks import outputs_of
+from estimators.task.task import Task
+from estimators.training.networks import Standardize, spread
+
+#: Fits a nonlinear model, given those that were fitted before it.
+MemberFitter: TypeAlias = Callable[[Task, Residuals, list[Member]], Member]
+
+#: With fewer rows, held-out errors can't tell a nonlinear model's gain from luck.
+MIN_ROWS = 64
+#: A member must lower the error by this share of it (or of what is explained, if that is less),
+#: and by this many standard errors.
+MIN_GAIN, MIN_EVIDENCE = 0.01, 1.5
+REWEIGHTINGS = 2
+
+
+class Blend(nn.Module):
+    """The sum of `terms` over the same features, in the targets' units."""
+
+    def __init__(
+        self, features: nn.Module, terms: list[nn.Module], centre: np.ndarray, scale: np.ndarray
+    ) -> None:
+        super().__init__()
+        self.features, self.terms = features, nn.ModuleList(terms)
+        self.outputs = Standardize(centre, scale)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        features = self.features(rows)
+        first, *others = (term(features) for term in self.terms)
+        return self.outputs.inverse(sum(others, first).reshape(len(rows), -1))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """The features of a task, and how its rows are weighted and held out.
+
+    With `same_scale`, all targets are taken to be in one unit; else each is standardized.
+    """
+
+    module: nn.Module
+    features: np.ndarray
+    weights: np.ndarray
+    folds: list[Fold]
+    same_scale: bool = False
+
+    def design(self, targets: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray]:
+        """The design for `targets`, and the centre and scale that it divides out."""
+        columns, count = targets.reshape(-1, 1) if self.same_scale else targets, targets.shape[1]
+        centre, scale = np.resize(columns.mean(0), count), np.resize(spread(columns), count)
+        design = Design.of(self.features, (targets - centre) / scale, self.weights, self.folds)
+        # A target that never varied stays as it was, whatever a shared model says.
+        return design, centre, scale * (np.ptp(columns, axis=0) > 0)
+
+
+def fit_blend(
+    task: Task,
+    inputs: Inputs,
+    targets: np.ndarray,
+    fitters: Sequence[MemberFitter] = (),
+    reweightings: int = REWEIGHTINGS,
+) -> Fit:
+    """Stacked regression of `targets`, with non-negative weights on out-of-fold estimates."""
+    design, centre, scale = inputs.design(targets)
+    ridge = fit_ridge(design, reweightings)
+    held_out = design.out_of_fold(ridge.predict)
+    terms: list[nn.Module] = [affine(ridge.coefficients[-1], ridge.intercepts[-1])]
+    names, errors = ["ridge"], design.targets[design.judged] - held_out
+    if fitters and len(design.features) >= MIN_ROWS and np.abs(errors).max() > 1e-6:
+        residuals, members = Residuals(ridge, errors), list[Member]()
+        for fitter in fitters:
+            if not task.history.interrupted:
+                members.append(fitter(task, residuals, members))
+        for member, share in _confirmed(residuals, members):
+            axes = share * residuals.axes
+            readout = affine((member.readout @ axes).astype(np.float32), member.offset @ axes)
+            terms.append(nn.Sequential(member.body, readout))
+            held_out += member.held_out @ axes
+            names.append(member.name)
+    model, judged = Blend(inputs.module, terms, centre, scale), judged_rows(inputs.folds)
+    held_out = held_out.reshape(len(judged), -1) * scale + centre
+    if len(judged) < len(targets):
+        held_out = with_unjudged(targets, outputs_of(model, task.X).numpy(), judged, held_out)
+    return Fit(model, held_out, judged, " + ".join(names))
+
+
+def _confirmed(residuals: Residuals, members: list[Member]) -> list[tuple[Member, float]]:
+    """Backward elimination: the members whose loss would be felt, with their weights."""
+    design = residuals.design
+    targets = design.targets[design.judged] / np.linalg.norm(residuals.axes[0])
+    variance = residuals.weights @ np.square(targets).sum(1)
+    while members:
+        estimates = [member.held_out for member in members]
+        shares, losses = residuals.blend(estimates)
+        needed = MIN_GAIN * min(losses.sum(), max(variance - losses.sum(), 0.0)) / len(losses)
+        margins = []
+        for k in range(len(members)):
+            gains = residuals.blend(estimates[:k] + estimates[k + 1 :])[1] - losses
+            margins.append(gains.mean() - max(needed, MIN_EVIDENCE * standard_error(gains)))
+        if min(margins) > 0:
+            return list(zip(members, shares, strict=True))
+        members = [member for k, member in enumerate(members) if k != np.argmin(margins)]
+    return []

@@ -1,0 +1,146 @@
+"""Each row's predictive distribution: its mean, plus its spread times another row's error."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from estimators.task.folds import resampled
+from estimators.task.forecast.automatic import best_recipe, row_weights, unknown
+from estimators.task.forecast.blend import fit_blend
+from estimators.task.forecast.design import affine, judged_rows
+from estimators.task.forecast.neural import fit_networks
+from estimators.task.forecast.transforms import NAMES, PowerTransform
+from estimators.task.forecast.trees import fit_trees
+from estimators.task.task import Task
+from estimators.training.networks import spread
+
+MAX_SHOCKS = 8192
+#: The least root of a row's spread, beside a typical row's 1.
+LEAST_ROOT = 0.5
+
+
+class Spread(nn.Module):
+    """The mean absolute error: ``size * level.slope(mean) * root(X)^2``.
+
+    The slope lets it grow with the forecast, as a count's or a price's error does. `root` is a
+    regression of the square roots of what remains, which are close to normal.
+    """
+
+    size: Tensor
+
+    def __init__(self, level: PowerTransform, root: nn.Module, size: np.ndarray) -> None:
+        super().__init__()
+        self.level, self.root = level, root
+        self.register_buffer("size", torch.tensor(size))
+
+    def forward(self, rows: Tensor, mean: Tensor) -> Tensor:
+        root = self.root(rows).clamp(min=LEAST_ROOT)
+        return self.size * self.level.slope(mean) * (root * root)
+
+
+class Scenarios(nn.Module):
+    """Filtered historical simulation: for each row of `X`, its mean plus its spread times a shock.
+
+    Attributes
+    ----------
+    estimate, spread : Module
+    shocks : Tensor of shape (scenarios, n_unknown)
+        Whole rows of out-of-fold errors over their spreads, so they keep their shape and their
+        correlation. They recur in proportion to their rows' weights.
+    lower, upper : Tensor of shape (n_unknown,)
+        What an outcome is held to: the problem's bounds, and the one sign that was ever seen.
+    """
+
+    shocks: Tensor
+    lower: Tensor
+    upper: Tensor
+
+    def __init__(
+        self, estimate: nn.Module, spread: Spread, shocks: Tensor, lower: Tensor, upper: Tensor
+    ) -> None:
+        super().__init__()
+        self.estimate, self.spread = estimate, spread
+        for name, value in (("shocks", shocks), ("lower", lower), ("upper", upper)):
+            self.register_buffer(name, value)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """Whole rows of parameters, of shape (rows, scenarios, n_parameters)."""
+        mean, known = self.estimate(rows).tensor_split([self.shocks.shape[1]], 1)
+        drawn = self.outcomes(mean[:, None], self.spread(rows, mean)[:, None], self.shocks)
+        return torch.cat([drawn, known[:, None].expand(-1, len(self.shocks), -1)], 2)
+
+    def outcomes(self, mean: Tensor, sizes: Tensor, shocks: Tensor | None = None) -> Tensor:
+        """The unknown parameters after `shocks`; by default, after a random one for each row."""
+        if shocks is None:
+            shocks = self.shocks[torch.randint(len(self.shocks), mean.shape[:-1])].to(mean)
+        return mean.addcmul(sizes, shocks).clamp(self.lower.to(mean), self.upper.to(mean))
+
+    def thinned(self, count: int) -> "Scenarios":
+        """With `count` shocks, spread evenly from the lowest overall to the highest."""
+        ranks = (torch.arange(count) + 0.5) * len(self.shocks) / count
+        shocks = self.shocks[self.shocks.mean(1).argsort(stable=True)[ranks.long()]]
+        return Scenarios(self.estimate, self.spread, shocks, self.lower, self.upper)
+
+
+class Distribution(NamedTuple):
+    """The `scenarios` for new rows, and the held-out spread of each training row."""
+
+    scenarios: Scenarios
+    held_out: np.ndarray
+
+
+def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Distribution:
+    """The distribution around `estimate`, whose held-out forecasts are `means`."""
+    y, inputs = unknown(task), replace(best_recipe(task).inputs, same_scale=False)
+    shares = inputs.weights / inputs.weights.sum()
+    sizes = np.abs(y - means) + 1e-9 * spread(y)
+
+    def slopes(level: PowerTransform) -> np.ndarray:
+        return level.slope(torch.tensor(means)).numpy()
+
+    def laplace_loss(level: PowerTransform) -> float:
+        slope = slopes(level)
+        return float((np.log(shares @ (sizes / slope)) + shares @ np.log(slope)).mean())
+
+    level = min((PowerTransform(y, power) for power in NAMES), key=laplace_loss)
+    roots = np.sqrt(sizes / slopes(level))
+    root = fit_blend(task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], 0)
+    relative = slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
+    size = shares @ (sizes / relative)
+    task.report(spread=root.description)
+    model = Spread(level, root.model, size)
+    return _around(task, estimate, means, model, size * relative, inputs.weights)
+
+
+def even_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Distribution:
+    """Like `fit_distribution`, with the same spread in every row: plain residual scenarios."""
+    y, weights = unknown(task), row_weights(task)
+    size = np.average(np.abs(y - means), 0, weights) + 1e-9 * spread(y)
+    level, root = PowerTransform(y, 1.0), affine(np.zeros((task.X.shape[1], 1)), 1.0)
+    model = Spread(level, root, size / level.offset.numpy())
+    return _around(task, estimate, means, model, np.tile(size, (len(y), 1)), weights)
+
+
+def _around(
+    task: Task,
+    estimate: nn.Module,
+    means: np.ndarray,
+    model: Spread,
+    sizes: np.ndarray,
+    weights: np.ndarray,
+) -> Distribution:
+    rows = judged_rows(task.folds)
+    drawn = resampled(rows, weights, min(MAX_SHOCKS, 4 * len(rows)))
+    arrays = ((unknown(task) - means) / sizes)[drawn], *_support(task)
+    return Distribution(Scenarios(estimate, model, *map(torch.tensor, arrays)), sizes)
+
+
+def _support(task: Task) -> tuple[np.ndarray, np.ndarray]:
+    y = unknown(task)
+    lower, upper = np.where(y.min(0) >= 0, 0, -np.inf), np.where(y.max(0) <= 0, 0, np.inf)
+    if (bounds := task.problem.parameter_bounds) is None:
+        return lower, upper
+    return lower.clip(bounds[0][: len(lower)]), upper.clip(None, bounds[1][: len(upper)])
