@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ltof_gym import ops
+from ltof_gym._core.settings import as_limit
+from ltof_gym.solvers import smooth
 from ltof_gym.solvers.batch import solve_rows
-from ltof_gym.solvers.external.ipopt import Ipopt
+from ltof_gym.solvers.instance import Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.quadratic import quadratic_solver
-from ltof_gym.solvers.solution import RowSolver, Solution, Status, keeping
-from ltof_gym.structure import independent_rows, project_onto_simplex, row_lengths
+from ltof_gym.solvers.smooth import SmoothSolver
+from ltof_gym.solvers.solution import RowSolver, Solution, keeping
+from ltof_gym.structure import project_onto_simplex
 
 if TYPE_CHECKING:
     from ltof_gym.problems.base import Problem
@@ -24,25 +27,29 @@ def holds_symbols(x: ops.Array) -> bool:
 
 
 def solve(problem: "Problem", params: np.ndarray, n_jobs: int | None, cache: bool) -> Solution:
-    """The reference solution of each row."""
+    """The reference solution of each row. Whatever its solver says, it must fit the formulas."""
     solution = _collect(problem, problem.make_solver, params, n_jobs, cache)
     solved = solution.solved
     if solved.any():
-        solution.objective[solved] = problem.objective(solution.x[solved], params[solved])
-        undefined = solved & ~np.isfinite(solution.objective)
-        solution.status[undefined] = "failed"
-        solution.x[undefined] = solution.objective[undefined] = np.nan
+        cost, violations = problem.cost_and_violations(solution.x[solved], params[solved])
+        cost = np.where(violations.any(1), np.nan, cost)
+        solution.objective[solved] = -cost if problem.maximize else cost
+        refuted = solved & ~np.isfinite(solution.objective)
+        solution.status[refuted] = "failed"
+        solution.x[refuted] = solution.objective[refuted] = np.nan
     return solution
 
 
-def nearest(problem: "Problem", x: np.ndarray, params: np.ndarray | None) -> Solution:
+def nearest(
+    problem: "Problem", x: np.ndarray, params: np.ndarray | None, with_parameters: bool = True
+) -> Solution:
     """The projection of each row."""
     if problem.simplex_total is not None:
         moved = project_onto_simplex(x, problem.simplex_total)
         solution = Solution(moved, np.empty(0), np.full(len(x), "optimal"), np.zeros(len(x)))
     else:
         rows = x if params is None else np.hstack([x, params])
-        build = partial(problem.make_projector, params is not None)
+        build = partial(problem.make_projector, with_parameters and params is not None)
         solution = _collect(problem, build, rows, None, cache=False)
     order = 1 if problem.integrality.any() else 2
     solution.objective = np.linalg.norm(solution.x - x, order, axis=1)
@@ -64,101 +71,73 @@ def _collect(
 
 
 def polyhedron(problem: "Problem", with_parameters: bool = True) -> Polyhedron:
-    """The bounds and linear rows; without parameters, only the rows that hold none."""
+    """The bounds and linear rows; without parameters, only those free of unknown ones."""
     rows = (problem.linear_equalities, problem.linear_inequalities)
-    equalities, inequalities = rows if with_parameters else (part.certain() for part in rows)
+    equalities, inequalities = rows if with_parameters else problem.certain_rows[::-1]
     return Polyhedron(problem.lower, problem.upper, problem.integrality, equalities, inequalities)
+
+
+def feasibility_test(
+    problem: "Problem", with_parameters: bool = True
+) -> Callable[[np.ndarray, np.ndarray], bool]:
+    """Whether one decision meets the constraints that apply. A row starts with parameters."""
+    applies = np.concatenate(
+        [*_applying(problem, with_parameters), np.ones(problem.n_variables, bool)]
+    )
+
+    def is_feasible(x: np.ndarray, row: np.ndarray) -> bool:
+        params = row[None, : problem.n_parameters]
+        return not problem.cost_and_violations(x[None], params)[1][0, applies].any()
+
+    return is_feasible
+
+
+def limits(problem: "Problem") -> Limits:
+    """The limits on solving one row."""
+    return Limits(as_limit(problem.time_limit, "time_limit"), problem.gap)
 
 
 def default_solver(problem: "Problem") -> RowSolver:
     """DAQP, HiGHS or SCIP where the problem is given as matrices, otherwise IPOPT."""
-    cost = problem.quadratic_cost
+    region, cost = polyhedron(problem), problem.quadratic_cost
     if cost is not None and problem.is_polyhedral:
-        return quadratic_solver(polyhedron(problem), cost)
-
-    needed = _independent_equalities(problem)
-
-    def formula(x: ops.Array, params: ops.Array) -> tuple[ops.Array, ops.Array, ops.Array]:
-        cost, inequalities, equalities = problem.evaluate(x, params)
-        return cost, *_split_redundant(inequalities, equalities, needed)
-
-    rows = problem.linear_equalities.sparse_matrix
-    linear = problem.linear_inequalities.sparse_matrix, rows[needed[: rows.shape[0]]]
-    domain = problem.lower, problem.upper, problem.n_parameters, problem.integrality
-    ipopt = Ipopt(formula, *domain, linear=linear)
-    starts = starting_points(problem)
-    return lambda params: ipopt.best(params, starts)[:2]
-
-
-def _independent_equalities(problem: "Problem") -> np.ndarray:
-    """A mask over the equalities that leaves out linear rows spanned by other linear rows."""
-    matrix = problem.linear_equalities.sparse_matrix
-    needed = np.arange(len(problem.uncertain_constraints[1])) >= matrix.shape[0]
-    needed[independent_rows(matrix / row_lengths(matrix)[:, None])] = True
-    return needed
-
-
-def _split_redundant(
-    inequalities: ops.Array, equalities: ops.Array, needed: np.ndarray
-) -> tuple[ops.Array, ops.Array]:
-    """IPOPT needs independent equalities. The others become narrow bands, so they still count."""
-    spare = equalities[:, ~needed]
-    return ops.concatenate([inequalities, spare - 5e-7, -spare - 5e-7]), equalities[:, needed]
+        return quadratic_solver(region, cost, limits(problem))
+    settings = feasibility_test(problem), problem.n_starts, limits(problem)
+    return SmoothSolver(problem.evaluate, region, problem.n_parameters, *settings)
 
 
 def starting_points(problem: "Problem") -> np.ndarray:
-    """The middle of the bounds, then fixed random points, ever farther out where unbounded."""
-    rng = np.random.default_rng(0)
-    shape = (problem.n_starts, problem.n_variables)
-    share, steps = rng.uniform(size=shape), rng.normal(size=shape)
-    # Mirrored pairs look on both sides of the middle.
-    steps[2::2] = -steps[1:-1:2]
-    steps *= np.arange(problem.n_starts)[:, None]
-    share[0] = 0.5
-    has_lower, has_upper = np.isfinite(problem.lower), np.isfinite(problem.upper)
-    lower, upper = np.where(has_lower, problem.lower, 0), np.where(has_upper, problem.upper, 0)
-    return np.select(
-        [has_lower & has_upper, has_lower, has_upper],
-        [lower + share * (upper - lower), lower + 1 + abs(steps), upper - 1 - abs(steps)],
-        steps,
-    )
+    """The middle of the bounds, then fixed random points."""
+    return smooth.starting_points(problem.lower, problem.upper, problem.n_starts)
 
 
 def default_projector(problem: "Problem", with_parameters: bool) -> RowSolver:
     """A QP or MILP where the constraints that apply are linear, otherwise IPOPT."""
-    n = problem.n_variables
-    applies = [~uncertain | with_parameters for uncertain in problem.uncertain_constraints]
-    region = polyhedron(problem, with_parameters)
-    if sum(map(np.count_nonzero, applies)) > region.n_rows:
-        return _smooth_projector(problem, *applies)
+    n, region = problem.n_variables, polyhedron(problem, with_parameters)
+    if sum(map(np.count_nonzero, _applying(problem, with_parameters))) > region.n_rows:
+        return _smooth_projector(problem, region, with_parameters)
     if not region.n_rows and not region.integrality.any():
         return lambda row: (np.clip(row[:n], region.lower, region.upper), "optimal")
-    width = problem.n_parameters if with_parameters else 0
-    return keeping(slice(n), quadratic_solver(*region.nearness(width)))
+    width = problem.n_parameters if with_parameters or problem.n_known else 0
+    return keeping(slice(n), quadratic_solver(*region.nearness(width), limits(problem)))
 
 
-def _smooth_projector(
-    problem: "Problem", inequalities: np.ndarray, equalities: np.ndarray
-) -> RowSolver:
-    n, width = problem.n_variables, problem.n_variables + problem.n_parameters
+def _applying(problem: "Problem", with_parameters: bool) -> list[np.ndarray]:
+    return [~uncertain | with_parameters for uncertain in problem.uncertain_constraints]
+
+
+def _smooth_projector(problem: "Problem", region: Polyhedron, with_parameters: bool) -> RowSolver:
+    n, width = problem.n_variables, problem.n_parameters
+    inequalities, equalities = _applying(problem, with_parameters)
 
     def distance(x: ops.Array, row: ops.Array) -> tuple[ops.Array, ops.Array, ops.Array]:
-        constraints = problem.evaluate(x, row[:, n:])
+        _, at_most, equal = problem.evaluate(x, row[:, :width])
         return (
-            ((x - row[:, :n]) ** 2).sum(-1) / 2,
-            *_split_redundant(
-                constraints.inequalities[:, inequalities],
-                constraints.equalities[:, equalities],
-                _independent_equalities(problem)[equalities],
-            ),
+            ((x - row[:, width:]) ** 2).sum(-1) / 2,
+            at_most[:, inequalities],
+            equal[:, equalities],
         )
 
-    ipopt = Ipopt(distance, problem.lower, problem.upper, width, problem.integrality)
-    starts = starting_points(problem)
-
-    def project(row: np.ndarray) -> tuple[np.ndarray, Status]:
-        row = np.pad(row, (0, width - len(row)))
-        attempt = ipopt.attempt(row, row[:n])
-        return (attempt if attempt.status == "local" else ipopt.best(row, starts))[:2]
-
-    return project
+    settings = feasibility_test(problem, with_parameters), problem.n_starts, limits(problem)
+    solver = SmoothSolver(distance, region, n + width, *settings)
+    return lambda row: solver(np.roll(np.pad(row, (0, n + width - len(row))), -n), guess=row[:n])

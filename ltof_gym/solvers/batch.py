@@ -1,6 +1,7 @@
 """Solving many rows: in parallel through joblib, and each row once."""
 
 import hashlib
+import io
 import threading
 import time
 from collections import OrderedDict
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import cloudpickle
 import numpy as np
 from joblib import effective_n_jobs
+from scipy import sparse
 
 from ltof_gym._core.parallel import parallel_map
 from ltof_gym.solvers.solution import SOLVED, BatchSolver, RowSolver
@@ -52,10 +54,20 @@ _answers = _Answers()
 _per_thread = threading.local()
 
 
+class _ContentPickler(cloudpickle.Pickler):
+    """Leaves out the flags that SciPy notes on a sparse matrix as it is used."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if sparse.issparse(value):
+            return dict, ([item for item in vars(value).items() if "has_" not in item[0]],)
+        return super().reducer_override(value)
+
+
 def fingerprint(value: Any) -> bytes:
     """A digest of `value`'s content, and of its code if that lives in a script or notebook."""
     # Later protocols also record whether each array is writeable.
-    return hashlib.sha256(cloudpickle.dumps(value, protocol=4)).digest()
+    _ContentPickler(buffer := io.BytesIO(), protocol=4).dump(value)
+    return hashlib.sha256(buffer.getbuffer()).digest()
 
 
 def solve_rows(
@@ -75,7 +87,9 @@ def solve_rows(
         x, status, seconds = _share_out(build, identity, rows[list(missing.values())], n_jobs)
         # Each row is copied, or it would keep its whole batch alive.
         solved = zip(map(np.array, x), status.tolist(), seconds.tolist(), strict=True)
-        _answers.put(new := dict(zip(missing, solved, strict=True)))
+        new = dict(zip(missing, solved, strict=True))
+        # What the clock has cut short may well be solved another time.
+        _answers.put({key: answer for key, answer in new.items() if answer[1] != "time_limit"})
         answers |= new
     x, status, seconds = zip(*map(answers.__getitem__, keys), strict=True)
     return np.array(x), np.array(status, "U10"), np.array(seconds)

@@ -4,131 +4,104 @@ Each solver is built once and called with a row of parameters. A row's answer do
 the rows before it, down to the last digit.
 """
 
-from functools import cached_property
+import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
+from ltof_gym.solvers.branch_and_bound import Box
+from ltof_gym.solvers.checked import ScaledProgram, solve_checked
+from ltof_gym.solvers.dense import scaled_dense_solver
+from ltof_gym.solvers.equilibration import Scaling
 from ltof_gym.solvers.external import daqp
-from ltof_gym.solvers.external.sparse import Highs, Instance, cost_unit, solve
+from ltof_gym.solvers.instance import DEFAULT_LIMITS, Answer, Instance, Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
-from ltof_gym.solvers.solution import RowSolver, Status
-from ltof_gym.structure import QuadraticCost
+from ltof_gym.solvers.solution import BatchSolver, RowSolver, Status
+from ltof_gym.structure import QuadraticCost, fits_dense
 
-FEASIBILITY, GAP = 1e-9, 1e-7
-#: From this many bounded variables on, a warm start saves more than it takes to erase its traces.
-WARM_BOUNDS = 100
+#: Rows of parameters share a scaling if their sizes are nearest to the same power of 2 ** this.
+LEVEL_BITS = 12
 
 
-def quadratic_solver(region: Polyhedron, cost: QuadraticCost) -> RowSolver:
+def quadratic_solver(
+    region: Polyhedron, cost: QuadraticCost, limits: Limits = DEFAULT_LIMITS
+) -> RowSolver:
     """The fastest solver that is exact for this structure."""
-    curved = cost.sparse_hessian.nnz
-    if not curved or region.integrality.any() or len(region.lower) > daqp.MAX_VARIABLES:
-        return SparseSolver(region, cost)
-    from ltof_gym.solvers.native.strictly_convex import projecting_solver
+    general, n = SparseSolver(region, cost, limits), len(region.lower)
+    small = n <= daqp.MAX_VARIABLES and fits_dense(region.n_rows, n)
+    if not cost.sparse_hessian.nnz or region.integrality.any() or not small:
+        return general
 
-    dense = DenseSolver(region, cost)
-    return dense if dense.warm else projecting_solver(region, cost, dense) or dense
+    @cache
+    def dense(level: int) -> Callable[[np.ndarray], np.ndarray]:
+        return scaled_dense_solver(region, cost, general.at_level(level).scaling, limits.seconds)
 
+    def solve(params: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        levels = general.levels(params)
+        if len(distinct := set(levels.tolist())) == 1:
+            x = dense(*distinct)(params)
+        else:
+            x = np.empty((len(params), n))
+            for level in distinct:
+                x[levels == level] = dense(level)(params[levels == level])
+        status = np.full(len(params), "optimal", "U10")
+        for row in np.flatnonzero(np.isnan(x[:, 0])).tolist():
+            x[row], status[row] = general(params[row])
+        return np.where((status == "optimal")[:, None], x, np.nan), status
 
-class DenseSolver:
-    """DAQP. Clarabel gives the verdict on a row that it can't solve."""
-
-    def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
-        assert cost.hessian is not None
-        self.region, self.cost, n = region, cost, len(region.lower)
-        self.scale = np.abs(cost.dense_hessian).max()
-        self.sense = np.zeros(n + region.n_rows, dtype=np.intc)
-        self.sense[n:][: len(region.equalities)] = daqp.EQUALITY
-        # DAQP keeps pointers into these arrays.
-        self.data = (cost.dense_hessian / self.scale, np.zeros(n), region.dense_matrix.copy())
-        self.sides = self.bounds(None)
-        self.model = daqp.workspace(FEASIBILITY)
-        self.ready = self.model.setup(*self.data, *self.sides, self.sense.copy())[0] >= 0
-        # From a cold start, each bound that ends up active costs an iteration.
-        bounded = np.count_nonzero(np.isfinite(region.lower) | np.isfinite(region.upper))
-        self.definite = np.linalg.eigvalsh(self.data[0])[0] > 1e-8
-        self.warm = self.definite and bounded >= WARM_BOUNDS
-
-    def bounds(self, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        lower, upper = self.region.row_bounds(params)
-        return (
-            daqp.finite(np.concatenate([self.region.upper, upper])),
-            daqp.finite(np.concatenate([self.region.lower, lower])),
-        )
-
-    def on_active_set(self, x: np.ndarray, cost: np.ndarray, duals: np.ndarray) -> np.ndarray:
-        """`x` recomputed from its active constraints, which erases the warm start's rounding."""
-        n, (hessian, _, matrix) = len(x), self.data
-        sides = np.where(duals > 0, *self.sides)
-        free, active = duals[:n] == 0, duals[n:] != 0
-        exact, rows = np.where(free, 0.0, sides[:n]), matrix[active]
-        corner = np.zeros((len(rows), len(rows)))
-        system = np.block([[hessian[free][:, free], rows[:, free].T], [rows[:, free], corner]])
-        target = np.concatenate(
-            [-cost[free] - hessian[free] @ exact, sides[n:][active] - rows @ exact]
-        )
-        exact[free] = np.linalg.solve(system, target)[: np.count_nonzero(free)]
-        return exact
-
-    def is_stationary(self, x: np.ndarray, cost: np.ndarray, duals: np.ndarray) -> bool:
-        """Whether each variable's slopes cancel, whatever its unit.
-
-        On a Hessian that looks singular DAQP takes damped steps, and may stop well short.
-        """
-        (hessian, _, matrix), (bounds, rows) = self.data, np.split(duals, [len(x)])
-        residual = hessian @ x + cost + bounds + rows @ matrix
-        size = abs(hessian) @ abs(x) + abs(cost) + abs(bounds) + abs(rows) @ abs(matrix)
-        return bool((abs(residual) <= 1e-7 * size + 1e-13 * size.max()).all())
-
-    @cached_property
-    def fallback(self) -> "SparseSolver":
-        return SparseSolver(self.region, self.cost)
-
-    def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
-        if self.ready:
-            if self.region.varies:
-                self.sides = self.bounds(params)
-            cost = (self.cost.offset + self.cost.slope @ params) / self.scale
-            (upper, lower), sense = self.sides, None if self.warm else self.sense.copy()
-            if self.model.update(f=cost, bupper=upper, blower=lower, sense=sense) >= 0:
-                x, _, flag, info = self.model.solve()
-                if flag == 1 and (self.definite or self.is_stationary(x, cost, info["lam"])):
-                    x = self.on_active_set(x, cost, info["lam"]) if self.warm else x
-                    return x.clip(self.region.lower, self.region.upper), "optimal"
-            self.model.update(sense=self.sense.copy())
-        return self.fallback(params)
+    return BatchSolver(solve)
 
 
 class SparseSolver:
     """HiGHS for a linear cost; otherwise Clarabel, or SCIP if there are integers."""
 
-    def __init__(self, region: Polyhedron, cost: QuadraticCost) -> None:
-        self.region, self.cost, n = region, cost, len(region.lower)
-        hessian = cost.sparse_hessian
-        self.scale = np.abs(hessian.data).max(initial=0.0)
-        self.instance = Instance(
-            hessian / (self.scale or 1.0),
-            np.zeros(n),
-            (region.lower, region.upper),
-            region.sparse_matrix,
-            region.row_bounds(),
-            region.integrality,
-            GAP,
-        )
-        self.highs = None if self.scale else Highs(self.instance)
+    def __init__(
+        self, region: Polyhedron, cost: QuadraticCost, limits: Limits = DEFAULT_LIMITS
+    ) -> None:
+        self.region, self.cost, self.limits = region, cost, limits
+        box, rows = (region.lower, region.upper), (region.sparse_matrix, region.row_bounds())
+        self.instance = Instance(cost.sparse_hessian, cost.offset, box, *rows, region.integrality)
+        # The parameters that say how large the answer is.
+        width = cost.slope.shape[1]
+        self.slopes = [
+            rows.sparse_slope(width) for rows in (region.equalities, region.inequalities)
+        ]
+        reads = sum(abs(slope).sum(0) for slope in self.slopes)
+        if not region.varies and cost.sparse_hessian.nnz:
+            reads = np.asarray(abs(cost.slope).sum(0)).ravel()
+        self.telling = np.asarray(reads) > 0
+        self.at_level = cache(self._at_level)
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
-        region, linear = self.region, self.cost.offset + self.cost.slope @ params
-        gradient = linear / (self.scale or cost_unit(linear))
-        if self.highs is None:
-            sides = region.row_bounds(params)
-            x, status = solve(self.instance._replace(gradient=gradient, sides=sides))
-        else:
-            x, status = self.highs.solve(
-                gradient, region.row_bounds(params) if region.varies else None
-            )
-        if x is None:
-            return np.full(len(linear), np.nan), status
-        # The solver leaves rounding noise on bounds and integers.
-        x = np.minimum(np.maximum(x, region.lower), region.upper)
-        return np.where(region.integrality, np.rint(x), x) + 0.0, status
+        x, status = self.solve(params, self.limits)[:2]
+        return np.full(len(self.region.lower), np.nan) if x is None else x, status
+
+    def solve(
+        self,
+        params: np.ndarray,
+        limits: Limits = DEFAULT_LIMITS,
+        *,
+        box: Box | None = None,
+        start: np.ndarray | None = None,
+    ) -> Answer:
+        """`solve_checked` for one row, within another `box` if given, as to fix variables."""
+        problem = self.instance._replace(
+            gradient=self.cost.offset + self.cost.slope @ params,
+            sides=self.region.row_bounds(params) if self.region.varies else self.instance.sides,
+            box=self.instance.box if box is None else box,
+        )
+        return solve_checked(problem, limits, start, self.at_level(int(self.levels(params))))
+
+    def levels(self, params: np.ndarray) -> np.ndarray:
+        """The rough size of each row of parameters, as a power of ``2 ** LEVEL_BITS``."""
+        sizes = np.abs(params).max(-1, where=self.telling, initial=0.0)
+        return (np.frexp(sizes)[1] + LEVEL_BITS // 2) // LEVEL_BITS
+
+    def _at_level(self, level: int) -> ScaledProgram:
+        """The program, in the units that suit parameters of this size."""
+        params = math.ldexp(1.0, min(level * LEVEL_BITS, 900)) * self.telling
+        sides = np.abs(self.instance.sides[1]) + np.hstack([abs(s) @ params for s in self.slopes])
+        gradient = np.abs(self.cost.offset) + abs(self.cost.slope) @ params
+        typical = self.instance._replace(gradient=gradient, sides=(sides, sides))
+        return ScaledProgram(self.instance, Scaling.of(typical))

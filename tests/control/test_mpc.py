@@ -17,7 +17,7 @@ from ltof_gym import simulate
 from ltof_gym.control.mpc import RecedingHorizon, linear
 from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.solvers.external import sparse as sparse_solvers
+from ltof_gym.solvers import dispatch as sparse_solvers
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 from tests.control.any_width import AnyWidth
 

@@ -7,10 +7,10 @@ from scipy import linalg, sparse
 
 from ltof_gym.control.mpc.program import LinearProgram
 from ltof_gym.solvers.external import daqp
-from ltof_gym.solvers.external.sparse import Answer, Instance
+from ltof_gym.solvers.instance import Instance
 from ltof_gym.solvers.solution import Status
 
-STATUSES: dict[int, Status] = {1: "optimal", 5: "time_limit", -1: "infeasible", -7: "time_limit"}
+Answer = tuple[np.ndarray | None, Status]
 
 #: Past this growth of a state over the horizon, plain elimination loses too many digits.
 MAX_GROWTH = 300.0
@@ -148,7 +148,7 @@ class Daqp:
         )
         box, rows = (lower[:n] * problem.unit, upper[:n] * problem.unit), (lower[n:], upper[n:])
         binary, matrix = problem.sense[:n] > 0, sparse.csr_array(problem.matrix / problem.unit)
-        return Instance(sparse.csr_array((n, n)), np.zeros(n), box, matrix, rows, binary, 0.0)
+        return Instance(sparse.csr_array((n, n)), np.zeros(n), box, matrix, rows, binary)
 
     def __call__(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
         problem = self.problem
@@ -160,7 +160,7 @@ class Daqp:
         self.sides = upper, lower
         if self.model is None or not (self.is_warm or problem.is_resettable):
             self.model, self.seconds, self.sense = (
-                daqp.workspace(1e-8),
+                daqp.workspace(1e-8, np.inf),
                 np.inf,
                 problem.sense.copy(),
             )
@@ -175,10 +175,11 @@ class Daqp:
         if flag >= 0:
             if seconds != self.seconds:
                 self.model.settings, self.seconds = {"time_limit": seconds}, seconds
-            w, _, flag, _ = self.model.solve()
+            w, _, flag, info = self.model.solve()
         if flag != 1:
             self.model = None
-        if flag not in (1, 5):
-            return None, STATUSES.get(flag, "failed")
+        status = daqp.status(flag, flag > 1 and info["solve_time"] >= seconds)
+        if flag < 0 or status == "failed":
+            return None, status
         z = w * problem.unit if problem.is_plain else problem.basis @ w + problem.shift @ p
-        return z, STATUSES[flag]
+        return z, status

@@ -4,9 +4,8 @@ import numpy as np
 from scipy import sparse
 
 from ltof_gym.control.mpc.program import LinearProgram
-from ltof_gym.solvers.external.sparse import Instance, cost_unit
-
-GAP = 1e-6
+from ltof_gym.solvers.equilibration import cost_unit
+from ltof_gym.solvers.instance import Instance
 
 
 def instance(program: LinearProgram, p: np.ndarray, margin: np.ndarray | None) -> Instance:
@@ -23,7 +22,6 @@ def instance(program: LinearProgram, p: np.ndarray, margin: np.ndarray | None) -
         sparse.vstack([program.matrix[n:], program.dynamics], format="csr"),
         (np.concatenate([lower[n:], drive]), np.concatenate([upper[n:], drive])),
         np.pad(program.binary, (0, len(free))),
-        GAP,
     )
 
 
@@ -38,5 +36,4 @@ def least_violation(hard: Instance, weights: np.ndarray, integral: bool) -> Inst
         sparse.hstack([hard.matrix, place, -place], format="csr"),
         hard.sides,
         np.pad(hard.integrality & integral, slacks),
-        GAP,
     )

@@ -4,11 +4,12 @@ import time
 
 import numpy as np
 
-from ltof_gym.control.mpc.dense import Condensed, Daqp
+from ltof_gym.control.mpc.dense import Answer, Condensed, Daqp
 from ltof_gym.control.mpc.instances import instance, least_violation
 from ltof_gym.control.mpc.program import LinearProgram
-from ltof_gym.solvers.external import daqp, sparse
-from ltof_gym.solvers.external.sparse import Answer
+from ltof_gym.solvers import dispatch
+from ltof_gym.solvers.external import daqp
+from ltof_gym.solvers.instance import Instance, Limits
 
 #: The most inputs and states over a horizon whose dynamics are eliminated with dense matrices.
 MAX_DENSE_VARIABLES = 4_000
@@ -47,7 +48,7 @@ class LinearPlanner:
             answer = self.daqp(p, margin, seconds)
             if answer[1] != "failed":
                 return answer
-        return sparse.solve(instance(self.program, p, margin), self._left())
+        return dispatch.solve(instance(self.program, p, margin), Limits(self._left(), 1e-7))[:2]
 
     def _least_violating(self, p: np.ndarray) -> Answer:
         """Find the least violation, widen the bounds by it, and take the cheapest plan within."""
@@ -58,7 +59,7 @@ class LinearPlanner:
         # The relaxation is much quicker, and its violation is the least if integers can match it.
         for integral in (False, True) if program.binary.any() else (False,):
             problem = least_violation(self._limits(p), weights, integral)
-            safest, verdict = sparse.solve(problem, self._left())
+            safest, verdict = dispatch.solve(problem, Limits(self._left(), 1e-6))[:2]
             if safest is None:
                 return None, "time_limit" if verdict == "time_limit" else "failed"
             violation = safest[-2 * len(weights) :].reshape(2, -1).sum(0)
@@ -70,7 +71,9 @@ class LinearPlanner:
         violated = violation.max() > NEGLIGIBLE
         if plan is None and not violated and status == "infeasible":
             # The bounds can be met, so the verdict was numerical, or hid an unbounded cost.
-            plan, status = sparse.solve(instance(program, p, margin), self._left())
+            plan, status = dispatch.solve(instance(program, p, margin), Limits(self._left(), 1e-7))[
+                :2
+            ]
         if "time_limit" in (verdict, status):
             return safest if plan is None else plan, "time_limit"
         if plan is None:
@@ -78,7 +81,7 @@ class LinearPlanner:
             return safest, "infeasible" if violated else status
         return plan, "infeasible" if violated else status
 
-    def _limits(self, p: np.ndarray) -> sparse.Instance:
+    def _limits(self, p: np.ndarray) -> Instance:
         """The constraints in their smaller form, which for many states is the one without them."""
         if (
             self.daqp

@@ -3,10 +3,10 @@
 import numpy as np
 
 from ltof_gym import ops
+from ltof_gym.control.mpc.dense import Answer
 from ltof_gym.control.mpc.program import HorizonProgram
 from ltof_gym.ops import Array
 from ltof_gym.solvers.external.ipopt import Ipopt
-from ltof_gym.solvers.external.sparse import Answer
 from ltof_gym.systems.scales import cost_scale
 
 #: Violations cost this many times their price, so that they occur only where they must.

@@ -1,52 +1,51 @@
-"""Solving a convex model, in the unit that suits each row's decision."""
+"""Solving a convex model as a conic program, and checking the answer against its formulas."""
+
+from collections.abc import Callable
 
 import numpy as np
 
 from ltof_gym.problems.cvxpy_model.conic_program import ConicProgram
-from ltof_gym.problems.cvxpy_model.magnitudes import nearest_power
 from ltof_gym.problems.cvxpy_model.model import Model
+from ltof_gym.solvers import dispatch
+from ltof_gym.solvers.equilibration import Scaling, row_units, with_unit_cost
+from ltof_gym.solvers.instance import Limits
+from ltof_gym.solvers.refinement import Trial, denoised, is_resolved, refine
 from ltof_gym.solvers.solution import Status
-from ltof_gym.structure import row_lengths
-
-#: Units of ``x`` are powers of this, so that few programs serve all rows.
-STEP = 32.0
 
 
 class ConicSolver:
-    """Maps one row of parameters to the optimal ``x`` and a status."""
+    """Maps one row of parameters to the optimal ``x`` and a status.
 
-    def __init__(self, model: Model, tolerance: float) -> None:
-        self.model, self.tolerance = model, tolerance
-        self.programs: dict[float, ConicProgram] = {}
-        self.linear = [model.linear_part(rows) for rows in (model.equalities, model.inequalities)]
+    `is_feasible` judges one decision and one row of parameters by the model as written.
+    """
+
+    def __init__(
+        self, model: Model, is_feasible: Callable[[np.ndarray, np.ndarray], bool], limits: Limits
+    ) -> None:
+        self.program, self.is_feasible, self.limits = ConicProgram(model), is_feasible, limits
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
-        unit = self._likely_unit(params)
-        x, status = self._program(unit)(params)
-        if status != "optimal" and unit != 1:
-            x, status = self._program(unit := 1.0)(params)
-        if status == "optimal":
-            size = np.abs(x[~self.model.integrality]).max(initial=0.0)
-            # Far below the unit, the answer may be a true zero.
-            found = float(nearest_power(size if size > 1e-8 * unit else 1.0, STEP))
-            if not 1 / STEP <= found / unit <= STEP:
-                better = self._program(found)(params)
-                # An answer from a program in far too small a unit can't be trusted.
-                return better if better[1] == "optimal" or found > unit else (x, status)
-        return x, status
+        program, n = self.program, self.program.n_variables
+        if (parts := program.at(params)) is None:
+            return np.full(n, np.nan), "failed"
 
-    def _likely_unit(self, params: np.ndarray) -> float:
-        """The size of ``x`` that the linear rows and the bounds suggest."""
-        sizes = [self.model.lower, self.model.upper]
-        sizes += [
-            rows.right_side(params[None])[0] / row_lengths(rows.sparse_matrix)
-            for rows in self.linear
-        ]
-        known = np.abs(np.concatenate(sizes))
-        known = known[(known > 0) & (known < np.inf)]
-        return float(nearest_power(np.median(known) if len(known) else 1.0, STEP))
+        def rescale(v: np.ndarray | None) -> Scaling:
+            # The rows depend on the units, so they are sized once they are built.
+            return Scaling(program.units(*parts, v), np.empty(0))
 
-    def _program(self, unit: float) -> ConicProgram:
-        if unit not in self.programs:
-            self.programs[unit] = ConicProgram(self.model, self.tolerance, unit)
-        return self.programs[unit]
+        def attempt(scaling: Scaling, limits: Limits) -> Trial:
+            problem = program.with_cones(*parts, scaling.units)
+            scaling = scaling._replace(rows=row_units(problem.matrix, scaling.units))
+            scaled, cost = with_unit_cost(scaling.apply(problem))
+            answer = dispatch.solve(scaled, limits)
+            if (z := answer.x) is None:
+                return Trial(answer)
+            resolved = is_resolved(scaled, z)
+            # Noise may be all that keeps a logarithm defined, so it goes only if it must.
+            for v in (z * scaling.units, denoised(z, scaled.box) * scaling.units):
+                if feasible := self.is_feasible(v[:n], params):
+                    return Trial(answer._replace(x=v), feasible, feasible, resolved)
+            return Trial(scaling.restore(answer, cost))
+
+        v, status = refine(rescale(None), rescale, attempt, parts[0].box, self.limits)[:2]
+        return np.full(n, np.nan) if v is None else v[:n], status

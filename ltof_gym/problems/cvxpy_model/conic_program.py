@@ -1,250 +1,197 @@
-"""Solving a convex model through cvxpy again, with a named solver.
+"""A convex model at one row of parameters, as a conic program with numbers near one.
 
-The user's problem may not be DPP, so it is rebuilt: each nonlinear result becomes a variable
-bounded by its atom, and all that is free of ``x`` is computed beforehand and passed as a
-parameter. cvxpy then compiles once for all rows.
+Its variables are the columns of the tape that depend on ``x``. A solver's own scaling can't reach
+inside a cone: a variance cap in money units holds numbers like 1e10, and the solver then calls a
+wrong answer optimal. So each atom is given its arguments in units of their own size.
 """
 
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
-import cvxpy as cp
 import numpy as np
+from scipy import sparse
 
+from ltof_gym.problems.cvxpy_model.conic_atoms import Atom, conic_form
 from ltof_gym.problems.cvxpy_model.formula import Formula
-from ltof_gym.problems.cvxpy_model.magnitudes import Magnitudes
 from ltof_gym.problems.cvxpy_model.model import Model
-from ltof_gym.problems.cvxpy_model.operations import OPERATIONS, degree
-from ltof_gym.problems.cvxpy_model.tape import Form, Node, reads, scaled, without
-from ltof_gym.solvers.external.sparse import CLARABEL_TOLERANCES, cost_unit
-from ltof_gym.solvers.solution import Status
+from ltof_gym.problems.cvxpy_model.operations import degree
+from ltof_gym.problems.cvxpy_model.tape import Form, Node, scaled, selection
+from ltof_gym.solvers.equilibration import largest_terms, power_of_two, rescaled, row_sizes
+from ltof_gym.solvers.equilibration import variable_units as linear_units
+from ltof_gym.solvers.instance import Cones, Instance
 
-STATUSES: dict[str, Status] = {
-    cp.OPTIMAL: "optimal",
-    cp.OPTIMAL_INACCURATE: "optimal",
-    cp.INFEASIBLE: "infeasible",
-    cp.INFEASIBLE_INACCURATE: "infeasible",
-    cp.SOLVER_ERROR: "failed",
-    cp.UNBOUNDED: "unbounded",
-    cp.UNBOUNDED_INACCURATE: "unbounded",
-}
-#: Tried in turn until one gives a feasible answer or a verdict.
-SOLVERS: dict[str, list[tuple[str, dict[str, Any]]]] = {
-    "linear": [(cp.HIGHS, {"mip_rel_gap": 1e-7, "mip_feasibility_tolerance": 1e-8})],
-    "integer": [(cp.SCIP, {"scip_params": {"numerics/feastol": 1e-7}})],
-    "conic": [(cp.CLARABEL, CLARABEL_TOLERANCES), (cp.CLARABEL, {}), (cp.SCS, {"eps": 1e-9})],
-}
+
+class Affine(NamedTuple):
+    """``matrix @ v + offset``."""
+
+    matrix: Form
+    offset: np.ndarray
+
+
+class _Link(NamedTuple):
+    """A node's results that vary: their `atom`, their `columns` in ``v``, and what they read."""
+
+    operation: str
+    atom: Atom
+    columns: np.ndarray
+    arguments: list[tuple[Form, Form]]
+    #: For each row that the atom reads, which result reads it.
+    readers: np.ndarray
 
 
 class ConicProgram:
-    """The model in cvxpy, scaled for decisions of about `unit`."""
+    """The parts of a model that all rows of parameters share."""
 
-    def __init__(self, model: Model, tolerance: float, unit: float) -> None:
-        self.model, self.tolerance, tape = model, tolerance, model.tape
-        self.linear_equalities = model.linear_part(model.equalities)
+    def __init__(self, model: Model) -> None:
+        tape = model.tape
         self.varies = tape.depending_on(tape.variables)
-        self.unknown = np.flatnonzero(self.varies)
-        self.magnitudes = Magnitudes(model, unit)
-        self.sizes = self.magnitudes.columns[self.unknown]
-        self.z, self.margin = cp.Variable(len(self.unknown)), cp.Parameter()
-        self.inputs: list[tuple[Any, Form, bool]] = []
-        self.constraints = self._domain()
-        cost = self._cost()
+        self.fixed = Formula(tape, selection(np.flatnonzero(~self.varies), tape.width))
+        rows = tape.stack([model.inequalities, model.equalities])
+        self.rows, self.n_inequalities = self._split(rows), model.inequalities.shape[0]
+        # Squares that only the cost reads go into the Hessian, and their columns hold their roots.
+        others = tape.stack([rows, *(form for node in tape.nodes for form in node.arguments)])
+        alone, squared = ~tape.mask(others.indices), tape.mask([])
+        self.links: list[_Link] = []
         for node in tape.nodes:
-            self._bound(node)
-        if model.inequalities.shape[0]:
-            sizes = self.magnitudes.of(model.inequalities)
-            excess = self._affine(model.inequalities, sizes) + self.margin / sizes
-            self.constraints.append(excess <= 0)
-        if model.equalities.shape[0]:
-            sizes = self.magnitudes.of(model.equalities)
-            self.constraints.append(self._affine(model.equalities, sizes) == 0)
-        self.problem = cp.Problem(cp.Minimize(cost), self.constraints)
-        self.known = Formula(tape, tape.stack([form for _, form, _ in self.inputs]))
-        rows = [model.inequalities, model.equalities, -model.equalities]
-        self.residuals = Formula(tape, tape.stack(rows))
-        kind = "integer" if model.integrality.any() else "conic"
-        self.solvers = SOLVERS["linear" if self.problem.is_lp() else kind]
+            results = self.varies[node.columns]
+            if node.operation == "square":
+                squared[node.columns] = results & alone[node.columns]
+            self._link(node, squared[node.columns], "copy")
+            self._link(node, results & ~squared[node.columns], node.operation)
+        self.form = conic_form([link.atom for link in self.links])
 
-    def _domain(self) -> list[Any]:
-        model = self.model
-        low, high, whole = (
-            np.flatnonzero(mask)
-            for mask in (model.lower > -np.inf, model.upper < np.inf, model.integrality)
+        # Behind the tape's columns come cvxpy's auxiliary variables.
+        self.n_variables, self.n_columns = tape.n_variables, int(self.varies.sum())
+        taken = sum(len(link.readers) + len(link.columns) for link in self.links)
+        self.size = self.n_columns + self.form.matrix.shape[1] - taken
+        own = [*(link.columns for link in self.links), np.arange(self.n_columns, self.size)]
+        self.own = selection(np.concatenate(own), self.size)
+        weights = np.zeros((2, self.size))
+        weights[:, : self.n_columns] = (model.cost.toarray() * [~squared, squared])[:, self.varies]
+        free = (0, self.size - tape.n_variables)
+        self.instance = Instance(
+            sparse.csr_array(sparse.diags_array(2 * weights[1])),
+            weights[0],
+            (
+                np.pad(model.lower, free, constant_values=-np.inf),
+                np.pad(model.upper, free, constant_values=np.inf),
+            ),
+            self._widened(self.rows[0]),
+            (np.zeros(0), np.zeros(0)),
+            np.pad(model.integrality, free),
         )
-        constraints = [self.z[low] >= model.lower[low] / self.sizes[low]] if len(low) else []
-        if len(high):
-            constraints.append(self.z[high] <= model.upper[high] / self.sizes[high])
-        if len(whole):
-            constraints.append(self.z[whole] == cp.Variable(len(whole), integer=True))
-        return constraints
 
-    def _cost(self) -> Any:
-        """The cost, over a scale for each row. Solvers misjudge costs in the millions.
+    def at(self, params: np.ndarray) -> tuple[Instance, list[Affine]] | None:
+        """The linear rows and each atom's arguments; `None` if these parameters give no number."""
+        values = self.fixed(np.zeros((1, self.n_variables)), params[None])[0]
+        if not np.isfinite(values).all():
+            return None
+        upper = -(self.rows[1] @ values)
+        lower = np.where(np.arange(len(upper)) < self.n_inequalities, -np.inf, upper)
+        arguments = [self._arguments(link, values) for link in self.links]
+        return self.instance._replace(sides=(lower, upper)), arguments
 
-        Squares and products that nothing else reads stay in it, and need no variables.
-        """
-        model, tape = self.model, self.model.tape
-        weights = model.cost.toarray()[0] * self.varies
-        others = [f for node in tape.nodes for f in node.arguments]
-        alone = ~tape.mask(tape.stack([model.inequalities, model.equalities, *others]).indices)
-        self.inlined, self.curvature = tape.mask([]), 0.0
-        squares, factors, multiplied = [], [], []
-        for node in tape.nodes:
-            own, results = weights[node.columns], (alone & (weights != 0))[node.columns]
-            if node.operation == "square" and results.any():
-                root = scaled(node.arguments_of(results)[0], np.sqrt(own[results]))
-                size = self.magnitudes.of(root).max()
-                squares.append((size**2, cp.sum_squares(self._plain(root, size))))
-                self.curvature = max(self.curvature, size**2)
-            elif node.operation == "product":
-                for mask, factor, other in self._factors(node, results):
-                    factors.append(scaled(factor, own[mask]))
-                    multiplied.append(other)
-            else:
-                continue
-            self.inlined[node.columns] = results
-        factors.append(tape.constant(1.0))
-        multiplied.append(Form((weights * ~self.inlined)[None]))
-        self.factors = Formula(tape, tape.stack(factors))
-        self.multiplied = tape.stack(multiplied)[:, self.unknown] * self.sizes
-        self.linear, self.scale = cp.Parameter(len(self.unknown)), cp.Parameter(nonneg=True)
-        curved = sum(weight / self.curvature * square for weight, square in squares)
-        return self.linear @ self.z + self.scale * curved
+    def units(self, linear: Instance, arguments: list[Affine], v: np.ndarray | None) -> np.ndarray:
+        """The likely size of each variable, from the rows and arguments, or from an answer `v`."""
+        sizes = [row_sizes(linear.matrix, linear.sides, linear.integrality, v)]
+        # A cap on a result says how large its arguments get.
+        caps = _caps(linear.matrix, sizes[0], np.full(self.size, np.inf))
+        for link, (matrix, offset) in zip(self.links[::-1], arguments[::-1], strict=True):
+            power, size = _degree(link), row_sizes(matrix, (offset, offset), linear.integrality, v)
+            if power is None and link.operation != "log":
+                size = np.maximum(size, 1.0)
+            elif power and v is None:
+                capped = np.nan_to_num(caps[link.columns], posinf=0.0)[link.readers]
+                size = np.maximum(size, np.power(capped, 1 / power, out=capped, where=capped > 0))
+            caps = _caps(matrix, size, caps)
+            sizes.append(size)
+        matrices = [linear.matrix, *(argument.matrix for argument in arguments[::-1])]
+        stacked = linear._replace(matrix=sparse.vstack(matrices, format="csr"))
+        units = linear_units(stacked, np.concatenate(sizes), v)
+        units[self.n_columns :] = 1.0
+        for link, argument in zip(self.links, arguments, strict=True):
+            units[link.columns] = _argument_sizes(link, argument, units) ** (_degree(link) or 0)
+        return units
 
-    def _factors(self, node: Node, results: np.ndarray) -> Iterator[tuple[np.ndarray, Form, Form]]:
-        """Masks of a product's `results`, each with its factor free of ``x`` and the other one."""
-        first_known = reads(node.arguments[0], self.varies) == 0
-        for mask, step in ((results & first_known, 1), (results & ~first_known, -1)):
-            if mask.any():
-                factor, other = node.arguments_of(mask)[::step]
-                yield mask, factor, other
+    def with_cones(self, linear: Instance, arguments: list[Affine], units: np.ndarray) -> Instance:
+        """The whole program, with each atom's numbers near one at these `units`."""
+        divisors, shifts = [], []
+        for link, argument in zip(self.links, arguments, strict=True):
+            sizes = _argument_sizes(link, argument, units)
+            divisors.append(sizes[link.readers])
+            # log(a) = log(a / size) + log(size).
+            shifts.append(-np.log(sizes) * (link.operation == "log"))
+        factors = 1 / np.concatenate([*divisors, self.own @ units])
+        offsets = [*(a.offset for a in arguments), *shifts, np.zeros(self.size - self.n_columns)]
+        stacked = sparse.vstack([*(a.matrix for a in arguments), self.own], format="csr")
+        form = self.form
+        matrix = form.matrix @ rescaled(stacked, factors, np.ones(self.size))
+        offset = form.offset - form.matrix @ (factors * np.concatenate(offsets))
+        upper = offset[: form.n_linear]
+        lower = np.where(np.arange(form.n_linear) < form.n_zero, upper, -np.inf)
+        cones = Cones(matrix[form.n_linear :], offset[form.n_linear :], form.cones)
+        return linear._replace(
+            matrix=sparse.vstack([linear.matrix, matrix[: form.n_linear]], format="csr"),
+            sides=(np.append(linear.sides[0], lower), np.append(linear.sides[1], upper)),
+            conic=cones if form.cones else None,
+        )
 
-    def _known(self, form: Form) -> Any:
-        """A form that is free of ``x``, as numbers or a parameter."""
-        if not form.indices.any():
-            return form.sum(1)
-        self.inputs.append((cp.Parameter(form.shape[0]), form, False))
-        return self.inputs[-1][0]
+    def _split(self, form: Form) -> tuple[Form, Form]:
+        return form[:, self.varies], form[:, ~self.varies]
 
-    def _affine(self, form: Form, sizes: Any) -> Any:
-        """`form` with its rows divided by `sizes`."""
-        form = scaled(form, 1 / np.broadcast_to(sizes, form.shape[0]))
-        varying = Form(form[:, self.unknown] * self.sizes)
-        return varying @ self.z + self._known(without(form, self.varies))
+    def _widened(self, form: Any) -> Form:
+        return Form((form.data, form.indices, form.indptr), shape=(form.shape[0], self.size))
 
-    def _plain(self, form: Form, sizes: Any) -> Any:
-        """`_affine` without a parameter in it, so that one may multiply it under DPP."""
-        expression = self._affine(form, sizes)
-        if not expression.parameters():
-            return expression
-        copy = cp.Variable(form.shape[0])
-        self.constraints.append(copy == expression)
-        return copy
-
-    def _results(self, node: Node, mask: np.ndarray) -> Any:
-        """The variables that stand for these results, each in its own size."""
-        return self.z[np.searchsorted(self.unknown, node.start + np.flatnonzero(mask))]
-
-    def _bound(self, node: Node) -> None:
-        """Tie the variables of a node's results to its arguments."""
-        results = (self.varies & ~self.inlined)[node.columns]
-        if not results.any():
+    def _link(self, node: Node, results: np.ndarray, operation: str) -> None:
+        if not (size := int(results.sum())):
             return
-        sizes = self.magnitudes.of_arguments(node)
-        if node.operation == "product":
-            for mask, factor, other in self._factors(node, results):
-                product = cp.multiply(self._known(factor), self._plain(other, sizes[mask]))
-                self.constraints.append(self._results(node, mask) == product)
-        elif node.operation == "quad_form":
-            for mask in np.eye(node.size, dtype=bool)[results]:
-                vector, matrix = node.arguments_of(mask)
-                root = cp.Parameter((vector.shape[0],) * 2)
-                self.inputs.append((root, matrix, True))
-                square = cp.sum_squares(root @ self._plain(vector, sizes[mask]))
-                self.constraints.append(square <= self._results(node, mask))
-        else:
-            value = self._atom(node, results, sizes[results])
-            curvature = OPERATIONS[node.operation].curvature
-            self.constraints.append(curvature * (value - self._results(node, results)) <= 0)
+        forms = [Form(form[:, : len(self.varies)]) for form in node.arguments_of(results)]
+        name = {"product": "copy", "quad_form": "sum_squares"}.get(operation, operation)
+        widths = [form.shape[0] // size for form in (forms if name == operation else forms[:1])]
+        columns = np.cumsum(self.varies)[node.columns][results] - 1
+        readers = np.concatenate([np.repeat(np.arange(size), width) for width in widths])
+        atom = Atom(name, node.settings, size, tuple(widths))
+        self.links.append(_Link(operation, atom, columns, [*map(self._split, forms)], readers))
 
-    def _atom(self, node: Node, results: np.ndarray, sizes: np.ndarray) -> Any:
-        """cvxpy's atom for these results, over arguments in `sizes` where it scales."""
-        operation, count = OPERATIONS[node.operation], len(sizes)
-        assert operation.atom is not None, "a DCP model holds convex atoms only"
-        if node.operation != "log" and degree(node.operation, node.settings) is None:
-            sizes = np.ones(count)
-        arguments = [
-            self._affine(form, np.repeat(sizes, form.shape[0] // count))
-            for form in node.arguments_of(results)
-        ]
-        if operation.reduces:
-            arguments = [a.reshape((count, -1), order="C") for a in arguments]
-        value = operation.atom(cp, *arguments, *node.settings)
-        return value + np.log(sizes) if node.operation == "log" else value
+    def _arguments(self, link: _Link, values: np.ndarray) -> Affine:
+        parts = [Affine(varying, fixed @ values) for varying, fixed in link.arguments]
+        (matrix, offset), other = parts[0], parts[-1]
+        if link.operation == "product":
+            # In each product one factor is free of x.
+            matrix = scaled(matrix, other.offset) + scaled(other.matrix, offset)
+            offset = offset * other.offset
+        elif link.operation == "quad_form":
+            weights = other.offset.reshape(link.atom.size, *link.atom.widths * 2)
+            roots = sparse.block_diag([_root(weight) for weight in weights], format="csr")
+            matrix, offset = roots @ matrix, roots @ offset
+        elif len(parts) > 1:
+            matrix = sparse.vstack([part.matrix for part in parts], format="csr")
+            offset = np.concatenate([part.offset for part in parts])
+        return Affine(self._widened(matrix), offset)
 
-    def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
-        model = self.model
-        nothing = np.full(model.tape.n_variables, np.nan)
-        values, factors = (
-            formula(np.zeros((1, len(nothing))), params[None])[0]
-            for formula in (self.known, self.factors)
-        )
-        if not (np.isfinite(values).all() and np.isfinite(factors).all()):
-            return nothing, "failed"
-        linear = factors @ self.multiplied
-        scale = 1 / max(cost_unit(linear) if linear.any() else 0.0, self.curvature, 1e-300)
-        self.linear.save_value(scale * linear)
-        self.scale.save_value(np.array(scale * self.curvature))
-        for parameter, _, is_root in self.inputs:
-            own, values = values[: parameter.size], values[parameter.size :]
-            parameter.save_value(_root(own.reshape(parameter.shape)) if is_root else own)
-        for solver, options in self.solvers:
-            x, status, violation = self._attempt(params, solver, options, 0.0)
-            if self.tolerance < violation < np.inf:
-                # In large units a solver's last digits exceed the tolerance, so aim inside.
-                x, status, violation = self._attempt(params, solver, options, 4 * violation)
-                status = status if violation <= self.tolerance else "failed"
-            if status != "failed":
-                return x, status
-        return nothing, "failed"
 
-    def _attempt(
-        self, params: np.ndarray, solver: str, options: dict[str, Any], margin: float
-    ) -> tuple[np.ndarray, Status, float]:
-        """One solve with the inequalities tightened by `margin`, and its worst violation."""
-        model, status = self.model, STATUSES[cp.SOLVER_ERROR]
-        self.margin.save_value(np.array(margin))
-        with warnings.catch_warnings(), suppress(cp.SolverError):
-            warnings.simplefilter("ignore")
-            self.problem.solve(solver, warm_start=False, **options)
-            status = STATUSES.get(self.problem.status, "failed")
-        if status != "optimal":
-            return np.full(len(model.lower), np.nan), status, np.inf
-        x = np.clip((self.sizes * self.z.value)[: len(model.lower)], model.lower, model.upper)
-        x = np.where(model.integrality, np.round(x), x) + 0.0
-        violation = self.residuals(x[None], params[None]).max(initial=0.0)
-        if self.tolerance < violation < np.inf:
-            x = self._onto_equalities(x, params)
-            violation = self.residuals(x[None], params[None]).max(initial=0.0)
-        return x, status if violation < np.inf else "failed", violation
+def _degree(link: _Link) -> float | None:
+    return degree(link.operation, link.atom.settings)
 
-    def _onto_equalities(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
-        """`x` with the last digits of its linear equalities mended, by entries that have room."""
-        model = self.model
-        rows, room = self.linear_equalities, np.fmin(x - model.lower, model.upper - x)
-        free = ~model.integrality & (room > 1e-8 * self.sizes[: len(x)])
-        nearer = np.where(x - model.lower < model.upper - x, model.lower, model.upper)
-        x = np.where(free | model.integrality, x, nearer)
-        x[free] -= np.linalg.lstsq(
-            rows.dense_matrix[:, free], rows.residual(x[None], params[None])[0]
-        )[0]
-        return np.clip(x, model.lower, model.upper)
+
+def _argument_sizes(link: _Link, argument: Affine, units: np.ndarray) -> np.ndarray:
+    """For each result, the largest term that it reads; 1 where the atom has a scale of its own."""
+    sizes = np.zeros(link.atom.size)
+    if link.operation == "log" or _degree(link) is not None:
+        terms = np.maximum(largest_terms(argument.matrix, units), np.abs(argument.offset))
+        np.maximum.at(sizes, link.readers, terms)
+    return power_of_two(sizes)
+
+
+def _caps(matrix: Form, sizes: np.ndarray, caps: np.ndarray) -> np.ndarray:
+    """`caps`, lowered to the value at which a variable alone fills a row of a known size."""
+    rows = np.repeat(sizes, np.diff(matrix.indptr))
+    known = (rows > 0) & (matrix.data != 0)
+    np.minimum.at(caps, matrix.indices[known], rows[known] / np.abs(matrix.data[known]))
+    return caps
 
 
 def _root(matrix: np.ndarray) -> np.ndarray:
     """A factor of the nearest positive semidefinite matrix: an estimate need not be one."""
-    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
-    return (vectors * np.sqrt(np.maximum(values, 0.0))).T
+    sizes = power_of_two(np.sqrt(np.abs(np.diag(matrix))))
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / (2 * np.outer(sizes, sizes)))
+    return (vectors * np.sqrt(np.maximum(values, 0.0))).T * sizes

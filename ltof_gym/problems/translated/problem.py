@@ -1,5 +1,6 @@
 """The `Problem` that `from_cvxpy` and `from_mps` return."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +15,7 @@ from ltof_gym.problems.cvxpy_model.layout import Layout
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
 from ltof_gym.problems.reductions.lifting import Lifting
+from ltof_gym.solvers.quadratic import quadratic_solver
 from ltof_gym.solvers.solution import RowSolver, keeping
 from ltof_gym.structure import LinearConstraints
 
@@ -168,10 +170,13 @@ class CvxpyProblem(Problem):
         return self
 
     def make_solver(self) -> RowSolver:
-        """DAQP or HiGHS where matrices describe the model; cvxpy's solvers if it is convex."""
-        if self.lifted.is_polyhedral and self.lifted.quadratic_cost is not None:
-            return keeping(slice(self.n_variables), solving.default_solver(self.lifted))
-        return self._conic_solver(self.model) if self.convex else super().make_solver()
+        """DAQP or HiGHS where matrices describe the model; a conic solver if it is convex."""
+        if self.lifted.is_polyhedral and (cost := self.lifted.quadratic_cost) is not None:
+            solver = quadratic_solver(solving.polyhedron(self.lifted), cost, solving.limits(self))
+            return keeping(slice(self.n_variables), solver)
+        if not self.convex:
+            return super().make_solver()
+        return self._conic_solver(self.model, solving.feasibility_test(self))
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
         """The default projection, or a conic one where nonlinear convex constraints apply."""
@@ -200,10 +205,11 @@ class CvxpyProblem(Problem):
             inequalities=rows[0] @ columns,
             equalities=rows[1] @ columns,
         )
-        solver = self._conic_solver(nearest.compacted())
+        test = solving.feasibility_test(self, with_parameters)
+        solver = self._conic_solver(nearest.compacted(), lambda x, row: test(x, row[n:]))
         return lambda row: solver(np.pad(row, (0, tape.n_parameters - len(row))))
 
-    def _conic_solver(self, model: Model) -> RowSolver:
+    def _conic_solver(self, model: Model, is_feasible: Callable[..., bool]) -> RowSolver:
         from ltof_gym.problems.cvxpy_model.conic import ConicSolver
 
-        return ConicSolver(model, self.tolerance)
+        return ConicSolver(model, is_feasible, solving.limits(self))

@@ -3,9 +3,15 @@
 import daqp
 import numpy as np
 
+from ltof_gym.solvers.instance import TIME_LIMIT
+from ltof_gym.solvers.solution import Status
+
 #: DAQP's marks for a constraint. A "binary" one sits at one of its two bounds.
 AT_LOWER_BOUND, EQUALITY, BINARY = 3, 5, 16
 INFINITY = 1e30
+#: Exit flags. The others are an inexact optimum (4), cycling, the iteration limit and errors; and
+#: "unbounded", which proximal steps only suspect.
+OPTIMAL, UNPROVEN, INFEASIBLE, OUT_OF_TIME = 1, 5, -1, -7
 #: DAQP factors dense matrices, which stops paying at about this many variables.
 MAX_VARIABLES = 1_000
 
@@ -15,10 +21,17 @@ def finite(sides: np.ndarray) -> np.ndarray:
     return np.minimum(np.maximum(sides, -INFINITY), INFINITY)
 
 
-def workspace(tolerance: float) -> daqp.Model:
+def status(flag: int, is_late: bool) -> Status:
+    """What an exit flag means. A search leaves its best point unproven when a node cycles, too."""
+    if flag == OUT_OF_TIME or (flag == UNPROVEN and is_late):
+        return "time_limit"
+    return "optimal" if flag == OPTIMAL else "infeasible" if flag == INFEASIBLE else "failed"
+
+
+def workspace(tolerance: float, seconds: float) -> daqp.Model:
     """A model that keeps its factors between solves. It points into the arrays it is given."""
     model = daqp.Model()
-    model.settings = {"primal_tol": tolerance}
+    model.settings = {"primal_tol": tolerance, "time_limit": seconds}
     return model
 
 
@@ -33,5 +46,6 @@ def solve_once(
 ) -> np.ndarray | None:
     """The optimum between `lower` and `upper` on ``[x, matrix @ x]``, if one is found."""
     sides = finite(upper), finite(lower), sense.astype(np.intc)
-    x, _, flag, _ = daqp.solve(hessian, gradient, matrix, *sides, primal_tol=tolerance)
-    return x if flag >= 1 and np.isfinite(x).all() else None
+    settings = {"primal_tol": tolerance, "time_limit": TIME_LIMIT}
+    x, _, flag, _ = daqp.solve(hessian, gradient, matrix, *sides, **settings)
+    return x if flag == OPTIMAL and np.isfinite(x).all() else None
