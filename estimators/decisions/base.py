@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from typing import Any, ClassVar, Self
@@ -148,10 +148,11 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             mapping is matched by name.
         """
         check_is_fitted(self)
-        return EncodedStep(self.encoder_, copy.copy(self)._step(None)).decide
+        return EncodedStep(self.encoder_, copy.copy(self)._step()).decide
 
-    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
-        return lambda row: only(*self._decide(as_row(row, self._width, names)[None]))
+    def _step(self) -> Callable[[np.ndarray], np.ndarray]:
+        """The function that decides one encoded row. It refuses any other with a `ValueError`."""
+        return lambda row: only(*self._decide(as_row(row, self._width, None)[None]))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of a decision's entries."""
@@ -216,6 +217,9 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
             "findings": {"rows_without_target": data.n_incomplete} if data.n_incomplete else {},
         }
         return Task(X=data.X, y=data.y, known=self.known_, rng=rng, **settings)
+
+    def _own_input_names(self) -> list[str] | None:
+        return self.parameter_names_ if self.known_ else None
 
     def _encoder_to_keep(self) -> TableEncoder | None:
         """The last fit's encoder, where this fit continues from it."""

@@ -22,7 +22,10 @@ class NeuralEstimator(DecisionEstimator):
         self, X: Any, y: Any, rng: np.random.Generator, sample_weight: Any = None
     ) -> Task:
         networks = {} if self._encoder_to_keep() is None else self._networks_to_continue(y)
-        return replace(super()._new_task(X, y, rng, sample_weight), networks=networks)
+        task = replace(super()._new_task(X, y, rng, sample_weight), networks=networks)
+        # Only a single network can go on from where it stopped.
+        continued = self.warm_start and task.forecaster == "auto"
+        return replace(task, forecaster="network") if continued else task
 
     def _encoder_to_keep(self) -> TableEncoder | None:
         return self.encoder_ if self.warm_start and self.__sklearn_is_fitted__() else None

@@ -11,9 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from estimators._validation import interruptible
+from estimators.decisions.candidates import keep_best
 from estimators.decisions.neural import NeuralEstimator
 from estimators.decisions.pipeline import Decider, Exported
-from estimators.decisions.reporting import validation_report
+from estimators.decisions.reporting import fit_report
 from estimators.decisions.results import failure
 from estimators.feasibility.base import Feasibility, Layer, Outcome
 from estimators.feasibility.selection import select_feasibility
@@ -21,9 +22,8 @@ from estimators.methods.base import Method
 from estimators.methods.selection import select_method
 from estimators.runtime.runner import Runner
 from estimators.task.domain import within_domain
-from estimators.task.parameter_model import fit_parameter_model
+from estimators.task.parameter_model import fit_parameter_model, kept_scenarios
 from estimators.task.task import Task
-from estimators.training.report import Report
 from ltof_gym.problems import Problem
 
 
@@ -48,8 +48,10 @@ class LtOFRegressor(NeuralEstimator):
         in training, not restored.
     rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
         How integer variables are rounded.
-    forecaster : "auto" or scikit-learn regressor, default="auto"
-        Estimates the unknown parameters. "auto" chooses by cross-validation.
+    forecaster : {"auto", "linear", "network"} or scikit-learn regressor, default="auto"
+        Estimates the unknown parameters. "auto" is a cross-validated blend of ridge, networks and
+        trees, or "network" if `network` or `warm_start` is given. A regressor compiles and
+        exports only if it is linear.
     target_gap : float, default=0.01
         With integers, the share by which a decision's cost may lie above the optimum.
     network : tuple of int, torch module or callable, optional
@@ -95,6 +97,8 @@ class LtOFRegressor(NeuralEstimator):
     >>> model.predict(X[:2]).sum(1).round(9)
     array([1., 1.])
     """
+
+    parameter_runner_: Runner | None
 
     def __init__(
         self,
@@ -161,13 +165,13 @@ class LtOFRegressor(NeuralEstimator):
             task = replace(task, problem=self.problem.to_learn(task.y, task.known))
             if (narrowed := within_domain(task)) is not task.problem:
                 task = replace(task, problem=narrowed)
-            decider = self._train(task)
-            predictor = None if self.known_ else fit_parameter_model(task)
-            width = task.X.shape[1]
+            decider, width = self._train(task), task.X.shape[1]
+            self.parameter_runner_, self.scenarios_ = None, kept_scenarios(task)
+            if not self.known_:
+                decider = keep_best(task, decider, replace=self.method == "auto")
+                self.parameter_runner_ = Runner(fit_parameter_model(task), width)
             self.runner_ = Runner(decider, width)
-            report = {} if "validation" in task.findings else validation_report(task, decider)
-            self.parameter_runner_ = None if predictor is None else Runner(predictor, width)
-            self.report_ = Report(**{**report, **task.findings, **_compilation(self.runner_)})
+            self.report_ = fit_report(task, decider, self.runner_)
         self.networks_, self.history_ = task.networks, task.history
         return self
 
@@ -200,12 +204,12 @@ class LtOFRegressor(NeuralEstimator):
             x = decider.complete(x, rows if self.known_ else self._estimate(rows))
         return self._as_output(x, X, self.decision_names_)
 
-    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
-        step, decider = self.runner_.step(names), self._decider
+    def _step(self) -> Callable[[np.ndarray], np.ndarray]:
+        step, decider = self.runner_.step(), self._decider
         if (checks := decider.is_whole) and self.layer_.exact:
             return step
 
-        def decide(row: Any) -> np.ndarray:
+        def decide(row: np.ndarray) -> np.ndarray:
             outputs = step(row)
             if checks and not isnan(outputs.item(-1)):
                 return outputs[:-1]
@@ -246,8 +250,3 @@ class LtOFRegressor(NeuralEstimator):
 
     def _export_legend(self) -> list[str]:
         return self.encoder_.legend()
-
-
-def _compilation(runner: Runner) -> dict[str, Any]:
-    """Whether the network compiled, and if not, why it runs in torch."""
-    return {"compiled": runner.compiled} | ({} if runner.compiled else {"because": runner.obstacle})

@@ -1,8 +1,9 @@
-"""A fit's validation cost beside the solver's."""
+"""The `report_` of a fit."""
 
 import numpy as np
 
 from estimators.decisions.pipeline import Decider
+from estimators.runtime.runner import Runner
 from estimators.task.task import Task
 from estimators.training.report import Report
 
@@ -10,7 +11,14 @@ from estimators.training.report import Report
 UNSOLVED_ROWS = 8
 
 
-def validation_report(task: Task, decider: Decider) -> Report:
+def fit_report(task: Task, decider: Decider, runner: Runner) -> Report:
+    """What the method and the layer reported, with a validation cost if they gave none."""
+    own = {} if "validation" in task.findings else _validation(task, decider)
+    obstacle = {} if runner.compiled else {"because": runner.obstacle}
+    return Report(**{**own, **task.findings, "compiled": runner.compiled, **obstacle})
+
+
+def _validation(task: Task, decider: Decider) -> Report:
     """The mean cost on a few validation rows, beside their optima where `fit` has solved them."""
     problem, rows, figures = decider.whole or task.problem, task.indices[1], {}
     X, params = task.X[rows[:UNSOLVED_ROWS]], task.y[rows[:UNSOLVED_ROWS]]

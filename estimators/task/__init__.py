@@ -1,1 +1,5 @@
 """What a decision method trains on: the task, its natural units and its networks."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.task.folds import Fold, last_block, make_folds
+from estimators.task.folds import Fold, last_block, make_folds, resampled
 from estimators.task.networks import ScaledNetwork, build_network, input_scaling, outputs_of
 from estimators.task.units import SOLVED_ROWS, Units, measure_units
 from estimators.training.learner import Learner, Schedule
@@ -126,7 +126,9 @@ batch_size, learning_rate, callbacks, device, n_jobs
 
         Rows recur in proportion to `sample_weight`, so a plain mean over them is the weighted one.
         """
-        parts = (_repeated_by_weight(rows, self.sample_weight) for rows in self.indices)
+        parts = list(self.indices)
+        if self.sample_weight is not None:
+            parts = [resampled(rows, self.sample_weight, COPIES * len(rows)) for rows in parts]
         training, validation = ([torch.as_tensor(a[rows]) for a in arrays] for rows in parts)
         return training, validation
 
@@ -290,14 +292,6 @@ def once_per_task(function: Callable[[Task], Result]) -> Callable[[Task], Result
         return task._results[function]
 
     return cached
-
-
-def _repeated_by_weight(rows: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    """Systematic resampling: each row's count is within one of its share."""
-    if weights is None:
-        return rows
-    ends = np.rint(COPIES * np.cumsum(weights[rows] / weights[rows].mean())).astype(int)
-    return rows.repeat(np.diff(ends, prepend=0))
 
 
 def _first(setting: Any, default: Any) -> Any:

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+#: A linear map from input to output grows with their product, so a wide network goes without.
+MAX_SKIP_WEIGHTS = 2**22
+
 
 def spread(rows: np.ndarray) -> np.ndarray:
     """Each column's standard deviation; 1 for a column that is constant up to rounding."""
@@ -59,8 +62,11 @@ class MLP(nn.Module):
             layers += [nn.Linear(width_in, width_out), activation()]
         self.body = nn.Sequential(*layers)
         self.head = nn.Linear(widths[-1], n_outputs)
-        self.skip = nn.Linear(n_inputs, n_outputs, bias=False)
-        nn.init.zeros_(self.skip.weight)
+        self.skip: nn.Linear | None = None
+        if n_inputs * n_outputs <= MAX_SKIP_WEIGHTS:
+            self.skip = nn.Linear(n_inputs, n_outputs, bias=False)
+            nn.init.zeros_(self.skip.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.head(self.body(x)) + self.skip(x)
+        result = self.head(self.body(x))
+        return result if self.skip is None else result + self.skip(x)

@@ -210,8 +210,7 @@ def test_predict_holds_one_chunk_at_a_time(fitted):
 
 @pytest.mark.parametrize("upper", [None, 0.4])
 def test_wild_known_parameters_still_give_feasible_decisions(upper):
-    problem = Portfolio(PROBLEM.covariance)
-    problem.upper[:] = upper or np.inf
+    problem = Nearest(5, bounds=(0, upper), linear_equalities=row(np.ones(5), 1))
     model = quick(problem).fit(Y)
     assert model.runner_.module.refinement.steps
     wild = Y * np.logspace(0, 300, len(Y))[:, None]

@@ -141,10 +141,10 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
         self.mean_parameters_, self.report_ = task.y.mean(0), Report(**task.findings)
         return self
 
-    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+    def _step(self) -> Callable[[np.ndarray], np.ndarray]:
         if self.proxy_ is None:
-            return super()._step(names)
-        estimate, decide = self.runner_.step(names), self.proxy_.compile()
+            return super()._step()
+        estimate, decide = self.runner_.step(), self.proxy_.compile()
         return lambda row: decide(estimate(row))
 
     def _fit_proxy(self, task: Task) -> Any:

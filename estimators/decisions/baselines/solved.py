@@ -2,13 +2,13 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
-from estimators.decisions.base import DecisionEstimator, only
+from estimators.decisions.base import DecisionEstimator
 from estimators.decisions.baselines.planner import ScenarioPlanner
+from estimators.decisions.results import only
 from estimators.feasibility.base import Outcome
 from ltof_gym._core.arrays import as_row
 from ltof_gym.solvers.solution import SOLVED
@@ -28,13 +28,13 @@ class SolvingEstimator(DecisionEstimator):
     mean_parameters_: np.ndarray
     planner_: ScenarioPlanner | None = None
 
-    def _step(self, names: Sequence[str] | None) -> Callable[[Any], np.ndarray]:
+    def _step(self) -> Callable[[np.ndarray], np.ndarray]:
         if self.planner_ is not None:
-            return super()._step(names)
+            return super()._step()
         local, estimate = threading.local(), self._row_estimator()
 
-        def decide(row: Any) -> np.ndarray:
-            row = as_row(row, self._width, names)
+        def decide(row: np.ndarray) -> np.ndarray:
+            row = as_row(row, self._width, None)
             if not hasattr(local, "solver"):
                 local.solver = self.problem_.make_solver()
             x, status = local.solver(row if self.known_ else estimate(row))

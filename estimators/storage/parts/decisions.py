@@ -48,7 +48,7 @@ PARTS: list[Part | Retired] = [
         "estimators.decisions.regressor:LtOFRegressor",
         "method feasibility rounding forecaster target_gap network epochs batch_size learning_rate "
         "cv validation_fraction max_seconds callbacks real_values warm_start device n_jobs method_ "
-        "feasibility_ runner_ parameter_runner_ networks_",
+        "feasibility_ runner_ parameter_runner_ scenarios_ networks_",
         changing(
             add={"forecaster": "auto", "target_gap": 0.01, "real_values": ()}
             | dict.fromkeys(("cv", "max_seconds", "callbacks"))
