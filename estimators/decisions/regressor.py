@@ -53,7 +53,8 @@ class LtOFRegressor(NeuralEstimator):
         trees, or "network" if `network` or `warm_start` is given. A regressor compiles and
         exports only if it is linear.
     target_gap : float, default=0.01
-        With integers, the share by which a decision's cost may lie above the optimum.
+        With integers, the share by which a decision's cost may lie above the optimum. With
+        ``np.inf`` the solver is never called to close a gap.
     network : tuple of int, torch module or callable, optional
         The network that reads the scaled features: hidden widths, a module to copy, or a
         function of ``(n_inputs, n_outputs)``. A linear layer is added if its width doesn't fit.

@@ -22,7 +22,7 @@ def _validation(task: Task, decider: Decider) -> Report:
     """The mean cost on a few validation rows, beside their optima where `fit` has solved them."""
     problem, rows, figures = decider.whole or task.problem, task.indices[1], {}
     X, params = task.X[rows[:UNSOLVED_ROWS]], task.y[rows[:UNSOLVED_ROWS]]
-    if task.known and task.has_units:
+    if task.known and task.has_units and not problem.integrality.any():
         X = params = task.units.params[: len(rows)]
         figures["solver"] = task.problem.cost(task.units.optima[: len(rows)], params).mean()
     x = decider.decide(X).x

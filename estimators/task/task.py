@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -98,6 +99,10 @@ batch_size, learning_rate, callbacks, device, n_jobs
     device: str = "cpu"
     n_jobs: int | None = None
     _results: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.target_gap, Real) and self.target_gap >= 0):
+            raise ValueError(f"target_gap must be a share from 0 up, not {self.target_gap!r}.")
 
     @property
     def n_known(self) -> int:

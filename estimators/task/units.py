@@ -44,7 +44,8 @@ class Units:
 def measure_units(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> Units:
     """Solve the first few rows of `params`, and probe the problem around their optima."""
     quick = copy.copy(problem)
-    quick.n_starts = 1
+    # Sizes need no proof of optimality.
+    quick.n_starts, quick.gap = 1, 0.05
     sample = params[:SOLVED_ROWS]
     solution = quick.solve(sample, n_jobs=1, cache=False)
     if not solution.solved.any():
