@@ -71,7 +71,7 @@ class Decider(nn.Module):
         layer = self.layer
         if not self.is_whole:
             end = outputs.shape[1] - layer.problem.n_parameters
-            start = end - layer.problem.n_variables
+            start = end - layer.problem.n_variables - layer.n_context
             return self._restore(outputs[:, :start], outputs[:, start:end], outputs[:, end:])
         if layer.exact:
             return Restored(outputs, np.full(len(rows), layer.exact_outcome, np.int8))

@@ -200,7 +200,7 @@ class LtOFRegressor(NeuralEstimator):
         """
         rows = self._rows(X)
         decider = self._decider
-        x = Runner(decider.model, rows.shape[1])(rows)
+        x = Runner(decider.model, rows.shape[1])(rows)[:, : self.layer_.problem.n_variables]
         if decider.whole is not None:
             x = decider.complete(x, rows if self.known_ else self._estimate(rows))
         return self._as_output(x, X, self.decision_names_)

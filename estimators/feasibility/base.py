@@ -65,6 +65,8 @@ class Layer(nn.Module):
         Whether `rounded` and `relaxed` split the layer into its integer and continuous parts.
     optimizes : bool
         Whether `optimize` finds good decisions much faster than the reference solver.
+    n_context : int
+        How many columns the method's module appends to each raw decision, for `finish` to read.
     batch_size : int
         How many rows a training step can afford to `project`.
 
@@ -81,6 +83,7 @@ class Layer(nn.Module):
     reads_estimate = False
     rounds = False
     optimizes = False
+    n_context = 0
     batch_size = 128
 
     def __init__(self, task: Task) -> None:
