@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from estimators.feasibility.base import Layer
-from estimators.feasibility.integer import RepairLayer, RoundedLayer
+from estimators.feasibility.integer import RepairLayer
 from estimators.methods.base import DecisionLearner, Method
 from estimators.methods.direct import Direct
 from estimators.task.networks import outputs_of
@@ -20,8 +20,8 @@ class Rounded(Method):
     """
 
     def train(self, task: Task, layer: Layer) -> nn.Module:
-        rounder = layer if isinstance(layer, RoundedLayer) else RepairLayer(task)
-        relaxed = Direct(refine=False).train(task, rounder.relaxation)
+        rounder = layer if layer.rounds else RepairLayer(task)
+        relaxed = Direct(refine=False).train(task, rounder.relaxed())
         start = outputs_of(relaxed, task.X)
         nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
         correction = task.network("rounding", (64,), nothing)
@@ -43,8 +43,6 @@ class RoundedNetwork(nn.Module):
 
 class _RoundedCost(DecisionLearner):
     """Its batches are features, true parameters and the relaxed decisions to correct."""
-
-    layer: RoundedLayer
 
     def forward(self, *batch: Tensor) -> Tensor:
         features, params, start = batch

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
+from ltof_gym._core.specification import Specification
 from ltof_gym.structure import LinearConstraints, QuadraticCost, as_dense, as_sparse
 
 
 @dataclass(eq=False)
-class Polyhedron:
+class Polyhedron(Specification):
     """``lower <= x <= upper``, integers where `integrality`, and the linear rows."""
 
     lower: np.ndarray
@@ -34,11 +35,6 @@ class Polyhedron:
     def dense_matrix(self) -> np.ndarray:
         """`sparse_matrix` as an array."""
         return as_dense(self.sparse_matrix)
-
-    @property
-    def matrix(self) -> np.ndarray:
-        """`dense_matrix`, until every caller names the form that it needs."""
-        return self.dense_matrix
 
     @cached_property
     def varies(self) -> bool:
@@ -69,6 +65,23 @@ class Polyhedron:
             np.pad(own.dense_slope(), ((0, self.n_faces - len(own)), (0, 0))),
         )
 
+    def given_integers(self, cost: QuadraticCost) -> tuple["Polyhedron", QuadraticCost]:
+        """The program of the continuous variables. Its last parameters are the integers."""
+        whole, free, width = self.integrality, ~self.integrality, cost.slope.shape[1]
+
+        def narrowed(rows: LinearConstraints) -> LinearConstraints:
+            matrix = rows.sparse_matrix
+            kept = np.diff(matrix[:, free].indptr) > 0
+            slope = sparse.hstack([rows.sparse_slope(width), -matrix[:, whole]], format="csr")
+            return LinearConstraints(matrix[kept][:, free], rows.offset[kept], slope[kept])
+
+        rows, hessian = map(narrowed, (self.equalities, self.inequalities)), cost.sparse_hessian
+        slope = sparse.hstack([as_sparse(cost.slope), hessian[:, whole]], format="csr")
+        return (
+            Polyhedron(self.lower[free], self.upper[free], whole[free], *rows),
+            QuadraticCost(hessian[free][:, free], cost.offset[free], slope[free]),
+        )
+
     def nearness(self, width: int) -> tuple["Polyhedron", QuadraticCost]:
         """The program of the point nearest to a target, by absolute changes if there are integers.
 
@@ -89,7 +102,7 @@ class Polyhedron:
         eye, target = (sparse.eye_array(n, k, format="csr") for k in (n, n + width))
         if not extra:
             region = replace(self, equalities=equalities, inequalities=kept)
-            return region, QuadraticCost(eye.toarray(), np.zeros(n), -target)
+            return region, QuadraticCost(eye, np.zeros(n), -target)
         # Further variables stand above the absolute changes.
         changes = sparse.block_array([[eye, -eye], [-eye, -eye]])
         region = Polyhedron(

@@ -4,7 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.feasibility.search.linearization import Linearization
+from estimators.decisions.baselines.epo_learners import train_and_report
+from estimators.feasibility.search.linearization import linearization
+from estimators.feasibility.search.router import Router
+from estimators.feasibility.search.routes import Diving, Guess
 from estimators.task.task import Task
 from estimators.training.learner import Learner
 from ltof_gym.problems import CvxpyProblem
@@ -32,7 +35,7 @@ def train_by_spo_plus(task: Task, model: nn.Module, learning_rate: float) -> Non
     if np.isnan(optima).any():
         task.problem.solve(task.y[np.isnan(optima).any(1)][:1]).require_solved("SPO+")
     rows = task.split(task.X, task.y, optima)
-    task.train(learner, rows, "SPO+", steps=250, learning_rate=learning_rate)
+    train_and_report(task, learner, rows, "SPO+", steps=250, learning_rate=learning_rate)
 
 
 class SPOPlus(Learner):
@@ -40,16 +43,18 @@ class SPOPlus(Learner):
 
     def __init__(self, task: Task, model: nn.Module) -> None:
         super().__init__()
-        self.task, self.model, self.matrices = task, model, Linearization.of(task)
-        self.program = self.matrices and self.matrices.program(task, task.y)
+        self.task, self.model, self.route = task, model, None
+        if matrices := linearization(task):
+            routes = Router(task, matrices, task.y)
+            if routes.is_small or not routes.has_integers:
+                self.route = routes.branching(BUDGET) if routes.is_small else Diving(routes.bases)
 
     def solve(self, params: np.ndarray) -> np.ndarray:
         """The optimum of each row, or NaN where it has none."""
         problem = self.task.problem
         x = np.full((len(params), problem.n_variables), np.nan)
-        if self.matrices and self.program:
-            found = self.program.solve(self.matrices.cost.linear_term(params), params, None, BUDGET)
-            x = found.x[:, : problem.n_variables].copy()
+        if self.route is not None:
+            x = self.route.solve(params, Guess.none(len(params))).x[:, : problem.n_variables]
         if (failed := np.isnan(x).any(1)).any():
             x[failed] = problem.solve(params[failed], n_jobs=self.task.n_jobs, cache=False).x
         return x

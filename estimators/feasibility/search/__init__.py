@@ -1,1 +1,1 @@
-"""A small simplex method and branch and bound, for linear and mixed-integer decisions."""
+"""Linear and mixed-integer decisions, by the fastest route that meets the target gap."""

@@ -1,30 +1,42 @@
 """Improving the network's decision under its own estimate of the parameters."""
 
-import numpy as np
+import copy
 
-from estimators.feasibility.base import Feasibility, Outcome
+import numpy as np
+from torch import nn
+
+from estimators.feasibility.base import Feasibility, Outcome, Proposal, Restored
 from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.integer import RoundedLayer
-from estimators.feasibility.search.linearization import Linearization
-from estimators.task.parameter_model import estimates
+from estimators.feasibility.search.router import router
+from estimators.feasibility.search.routes import Guess, solve_surely
+from estimators.feasibility.search.validation import report_route
 from estimators.task.task import Task
-from ltof_gym.solvers.native.tableau import Found
+from ltof_gym.structure import fits_dense
 
-#: The pivots a row may spend, unless the method measures what the task needs.
-DEFAULT_BUDGET = 1_000
+NETWORK = np.int8(Outcome.NETWORK)
 
 
 class Search(Feasibility):
-    """Pivot and branch from the rounded decision, under the estimated costs.
+    """Optimize from the network's rounded decision, until the estimator's `target_gap` is met.
 
     It serves linear and mixed-integer programs, whose optima are vertices that a network alone
-    only comes near. An uncertain right side is given the margin that its price calls for.
+    only comes near. `fit` tries short searches, and then the solver, on validation rows, and keeps
+    the fastest that is near enough. An uncertain right side is given the margin that its price
+    calls for.
 
     Parameters
     ----------
     budget : int, optional
-        The simplex pivots that a row may spend on branching, at about a microsecond each. By
-        default `Guided` finds the least that costs almost no regret.
+        Always search for this many simplex pivots on a dense tableau, whatever gap that leaves.
+
+    Examples
+    --------
+    >>> from estimators import LtOFRegressor
+    >>> from ltof_gym.datasets import make_knapsack
+    >>> problem, _, values = make_knapsack(100, n_items=8, random_state=0)
+    >>> LtOFRegressor(problem, feasibility=Search(budget=50)).fit(values).report_.route
+    'search: 50 pivots'
     """
 
     def __init__(self, budget: int | None = None) -> None:
@@ -33,52 +45,51 @@ class Search(Feasibility):
     def build(self, task: Task) -> "SearchLayer":
         if not isinstance(self.budget, int | np.integer | None) or (self.budget or 0) < 0:
             raise ValueError(f"budget must be a whole number of pivots, not {self.budget!r}.")
-        linearization = Linearization.of(task)
-        if linearization is None:
-            raise ValueError(
-                "feasibility='search' needs linear constraints and a linear, piecewise-linear or "
-                "quadratic cost, on a problem of moderate size. Use feasibility='auto'."
-            )
-        return SearchLayer(task, linearization, self.budget)
+        if self.budget is not None and not fits_dense(*router(task).linear.pattern.shape):
+            raise ValueError("This model is too large for a dense tableau. Leave budget unset.")
+        return SearchLayer(task, self.budget)
 
 
 class SearchLayer(RoundedLayer):
-    reads_estimate = True
+    """Runs `route`, and `fallback` on a row where that finds nothing."""
 
-    def __init__(self, task: Task, linearization: Linearization, budget: int | None) -> None:
+    reads_estimate = optimizes = True
+
+    def __init__(self, task: Task, budget: int | None) -> None:
         super().__init__(task, BoxLayer(task))
-        self.cost = linearization.cost
-        self.program = linearization.program(task, estimates(task))
-        self.budget_is_set = budget is not None
-        self.budget = DEFAULT_BUDGET if budget is None else int(budget)
+        routes = router(task)
+        self.fallback, self.is_set = routes.fallback, budget is not None
+        self.route = routes.teacher.route if budget is None else routes.branching(int(budget))
 
-    def search(self, params: np.ndarray, guesses: np.ndarray | None, budget: int) -> Found:
-        """The best decision found for each row of estimated or known `params`."""
-        x, *rest = self.program.solve(self.cost.linear_term(params), params, guesses, budget)
-        return Found(x[:, : self.problem.n_variables], *rest)
+    def calibrated(self, task: Task, model: nn.Module) -> "SearchLayer":
+        routes = router(task)
+        guess = Guess(*self.propose(model, task.X[routes.held]))
+        best, trials = (
+            (routes.trial(self.route, guess), []) if self.is_set else routes.trials(guess)
+        )
+        gaps = {str(trial.route): trial.gap for trial in (*trials, best)}
+        report_route(task, str(best.route), gaps, len(routes.reference.rows))
+        layer = copy.copy(self)
+        layer.route = best.route
+        return layer
 
-    def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def optimize(self, params: np.ndarray) -> Restored:
+        x = solve_surely(self.route, self.fallback, params, Guess.none(len(params)))[0].x
+        outcome = np.where(np.isnan(x[:, 0]), Outcome.FAILED, self.route.outcome)
+        return Restored(x[:, : self.problem.n_variables], outcome.astype(np.int8))
+
+    def finish(self, proposal: Proposal) -> Restored:
+        (rounded, raw, params), route = proposal, self.route
         assert params is not None
-        guesses = x[:, : self.problem.n_variables]
-        x = self.search(params, guesses, self.budget).x
-        outcome = np.where((x == guesses).all(1), Outcome.NETWORK, Outcome.RESTORED).astype(np.int8)
-        rows = np.flatnonzero(self._missed(x, params))
-        if len(rows):
-            solution = self.problem.solve(params[rows], n_jobs=1, cache=False)
-            x[rows] = np.where(solution.solved[:, None], solution.x, guesses[rows])
-            outcome[rows] = Outcome.SOLVER
-            self.ask_solver(x, params, rows[self.infeasible(x[rows], params[rows])], outcome)
-        return x, outcome
-
-    def _missed(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
-        """Which results of the search are infeasible. Bounds and integers need no check."""
-        problem = self.problem
-        if not problem.is_polyhedral:
-            return self.infeasible(x, params)
-        excess = problem.linear_inequalities.residual(x, params)
-        misses = np.abs(problem.linear_equalities.residual(x, params))
-        violations = np.concatenate([excess, misses], 1)[:, self.applies[: -x.shape[1]]]
-        doubtful = (violations > problem.tolerance).any(1) | np.isnan(x[:, 0])
-        if doubtful.any():
-            doubtful[doubtful] = self.infeasible(x[doubtful], params[doubtful])
-        return doubtful
+        found, failed = solve_surely(route, self.fallback, params, Guess(rounded, raw))
+        x = found.x[:, : rounded.shape[1]]
+        outcome = np.where((x != rounded).any(1), np.int8(route.outcome), NETWORK)
+        if len(failed):
+            outcome[failed] = Outcome.SOLVER
+            left = failed[np.isnan(x[failed, 0])]
+            outcome[left] = Outcome.FAILED
+            if not self.known:
+                # An estimate may leave the cost unbounded, though the true parameters do not.
+                x[left] = rounded[left]
+                self.ask_solver(x, params, left, outcome)
+        return Restored(x, outcome)

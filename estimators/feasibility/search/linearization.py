@@ -1,15 +1,28 @@
-"""Whether a task can be searched as a linear program, and the program that stands for it."""
+"""Whether a task can be searched as a linear program, and the programs that stand for it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimators.feasibility.search.pieces import LEVELS, TANGENTS, Pieces, expected_excess, tangents
-from estimators.feasibility.search.program import Region, SearchProgram
-from estimators.feasibility.search.rows import Rows, read_rows
-from estimators.task.task import Task
-from ltof_gym.problems import CvxpyProblem, Problem
-from ltof_gym.structure import LinearConstraints, QuadraticCost
+from estimators.feasibility.search.pieces import expected_excess, square_root, tangents
+from estimators.feasibility.search.program import balanced, largest_entries, lay_out
+from estimators.feasibility.search.rows import Rows, all_rows
+from estimators.task.task import Task, once_per_task
+from ltof_gym.problems import CvxpyProblem
+from ltof_gym.solvers.native.parametric import ParametricProgram
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.structure import LinearConstraints, QuadraticCost, as_sparse
+
+
+class Programs(NamedTuple):
+    """A task's program, and the linear one in which tangents stand for a quadratic cost.
+
+    The variables of `exact` are the first of `linear`'s.
+    """
+
+    exact: ParametricProgram
+    linear: ParametricProgram
 
 
 @dataclass(eq=False)
@@ -18,9 +31,11 @@ class Linearization:
 
     Attributes
     ----------
-    region : Region
-        The constraints that can be checked when deciding.
+    region : Polyhedron
+        The constraints that can be checked when deciding, as `Rows`.
     cost : QuadraticCost
+    factor : sparse array or None
+        The square root of the cost's Hessian.
     sizes : ndarray
         The usual magnitude of each variable.
     priced : Rows
@@ -29,66 +44,60 @@ class Linearization:
         What a unit below each right side costs, and a unit above.
     """
 
-    region: Region
+    region: Polyhedron
     cost: QuadraticCost
+    factor: Any
     sizes: np.ndarray
     priced: Rows
     prices: np.ndarray
 
-    @classmethod
-    def of(cls, task: Task) -> "Linearization | None":
-        """The task's matrices, or `None` if they don't describe it or are too large."""
-        problem = form = task.problem
-        hinges = LinearConstraints.none(problem.n_variables)
-        if isinstance(problem, CvxpyProblem):
-            rest, hinges = (problem, hinges) if task.known else problem.split_hinges()
-            form = rest.lifted
-        cost, n = form.quadratic_cost, form.n_variables
-        if cost is None or not SearchProgram.fits(
-            sum(map(len, form.uncertain_constraints)), n, 0, 0
-        ):
-            return None
-        sizes = _lifted_sizes(form.linear_inequalities.dense_matrix, usual_sizes(task))
-        rows = _all_rows(form, sizes, task)
-        if rows is None:
-            return None
-        checked = [part.select(~part.uncertain | task.known, n) for part in rows]
-        priced = [Rows.of(hinges, problem.n_parameters)]
-        prices = np.outer([0.0, 1.0], np.ones(len(hinges)))
-        if unknown := sum(map(len, rows)) - sum(map(len, checked)):
-            own = _all_rows(problem, sizes[: problem.n_variables], task)
-            # Any further uncertain row belongs to a term whose expectation is not known here.
-            if own is None or sum(part.uncertain.sum() for part in own) != unknown:
-                return None
-            priced += own
-            above = task.prices[: sum(map(len, own))]
-            below = above * np.repeat([0.0, 1.0], [len(part) for part in own])
-            prices = np.hstack([prices, [below, above]])
-        stacked = Rows.stack(priced)
-        curves = stacked.uncertain.sum() + (
-            0 if cost.hessian is None else cost.dense_hessian.any(0).sum()
-        )
-        if not SearchProgram.fits(
-            sum(map(len, checked)), n, curves, max(len(LEVELS), len(TANGENTS))
-        ):
-            return None
-        region = Region(form.lower, form.upper, form.integrality, *checked)
-        kept = stacked.uncertain
-        return cls(region, cost, sizes, stacked.select(kept, n), prices[:, kept])
-
-    def program(self, task: Task, estimates: np.ndarray) -> SearchProgram:
-        """The program, with margins that follow from the errors of `estimates`."""
-        optima = task.units.optima
+    def programs(self, task: Task, estimates: np.ndarray) -> Programs:
+        """The programs, with margins that follow from the errors of `estimates`."""
+        optima, typical, pieces = task.units.optima, estimates.mean(0), []
         optima = np.pad(optima, ((0, 0), (0, len(self.sizes) - optima.shape[1])))
-        pieces: list[Pieces] = []
-        if self.cost.hessian is not None:
-            pieces.append(tangents(self.cost.dense_hessian, optima, self.sizes, estimates.shape[1]))
+
+        def program(cost: QuadraticCost) -> ParametricProgram:
+            laid_out = lay_out(self.region, cost, pieces, task.problem.tolerance)
+            return balanced(laid_out, self.sizes, typical)
+
         if len(self.priced):
             pieces.append(expected_excess(self.priced, self.prices, optima, estimates, task.y))
-        typical = estimates.mean(0, keepdims=True)
-        return SearchProgram(
-            self.region, pieces, self.sizes, self.cost.linear_term(typical), typical
-        )
+        exact = program(self.cost)
+        if self.factor is None:
+            return Programs(exact, exact)
+        pieces.append(tangents(self.factor, optima, self.sizes, len(typical)))
+        return Programs(exact, program(replace(self.cost, hessian=None)))
+
+
+@once_per_task
+def linearization(task: Task) -> Linearization | None:
+    """The task's matrices, or `None` if matrices don't describe it."""
+    problem = form = task.problem
+    hinges = LinearConstraints.none(problem.n_variables)
+    if isinstance(problem, CvxpyProblem):
+        rest, hinges = (problem, hinges) if task.known else problem.split_hinges()
+        form = rest.lifted
+    cost, n, n_unknown = form.quadratic_cost, form.n_variables, problem.n_parameters - task.n_known
+    if cost is None or (rows := all_rows(form)) is None:
+        return None
+    inequalities, equalities = (part.select(~part.reading(n_unknown), n) for part in rows)
+    region = Polyhedron(form.lower, form.upper, form.integrality, equalities, inequalities)
+    priced = [Rows.of(hinges, problem.n_parameters)]
+    prices = np.outer([0.0, 1.0], np.ones(len(hinges)))
+    if unknown := sum(map(len, rows)) - region.n_rows:
+        own = all_rows(problem)
+        # Any further uncertain row belongs to a term whose expectation is not known here.
+        if own is None or sum(part.reading(n_unknown).sum() for part in own) != unknown:
+            return None
+        priced += own
+        above = task.prices[: sum(map(len, own))]
+        below = above * np.repeat([0.0, 1.0], [len(part) for part in own])
+        prices = np.hstack([prices, [below, above]])
+    sizes, factor = _lifted_sizes(rows[0].sparse_matrix, usual_sizes(task)), None
+    if cost.sparse_hessian.nnz and (factor := square_root(cost.sparse_hessian, sizes)) is None:
+        return None
+    kept = (stacked := Rows.stack(priced)).reading(n_unknown)
+    return Linearization(region, cost, factor, sizes, stacked.select(kept, n), prices[:, kept])
 
 
 def usual_sizes(task: Task) -> np.ndarray:
@@ -96,16 +105,10 @@ def usual_sizes(task: Task) -> np.ndarray:
     return np.maximum(np.abs(task.units.optima).max(0), task.units.scale)
 
 
-def _all_rows(problem: Problem, sizes: np.ndarray, task: Task) -> list[Rows] | None:
-    """The inequalities and the equalities, if all are linear in the decision."""
-    first = read_rows(problem.linear_inequalities, problem.inequalities, sizes, task.units.params)
-    second = read_rows(problem.linear_equalities, problem.equalities, sizes, task.units.params)
-    return None if first is None or second is None else [first, second]
-
-
-def _lifted_sizes(matrix: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _lifted_sizes(matrix: Any, sizes: np.ndarray) -> np.ndarray:
     """`sizes`, and for each further variable the size of the terms in its rows."""
-    own, further = np.hsplit(np.abs(matrix), [len(sizes)])
-    terms = (own * sizes).max(1, initial=0.0)[:, None] / np.where(further > 0, further, np.inf)
-    largest = terms.max(0, initial=0.0)
+    own, further = abs(matrix[:, : len(sizes)]) * sizes, abs(matrix[:, len(sizes) :])
+    terms = largest_entries(own, 0.0)
+    further.data = 1 / further.data
+    largest = largest_entries(as_sparse(further.T * terms), 0.0)
     return np.concatenate([sizes, np.where(largest > 0, largest, largest.max(initial=0.0) or 1.0)])

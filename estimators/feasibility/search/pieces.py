@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from estimators.feasibility.search.rows import Rows
-from ltof_gym.structure import LinearConstraints
+from ltof_gym import ops
+from ltof_gym.structure import LinearConstraints, as_sparse
 
 #: The probabilities between the quantiles that stand for an uncertain right side. They are finest
 #: in the tails, where a dear violation puts the optimum.
@@ -15,6 +17,8 @@ LEVELS = np.array([0, 0.004, 0.015, 0.04, 0.1, 0.2, 0.34, 0.5, 0.66, 0.8, 0.9, 0
 #: Where a square is touched, in half ranges from the middle of the optima.
 TANGENTS = np.concatenate([[-16, -4, -2], np.linspace(-1.2, 1.2, 13), [2, 4, 16]])
 MAX_RESIDUALS = 10_000
+#: The most variables that one block of a Hessian may couple.
+MAX_BLOCK = 2_000
 
 
 @dataclass(eq=False)
@@ -31,10 +35,6 @@ class Pieces:
     base: Any = 1.0
     growth: Any = 0.0
     least: Any = 0.0
-
-    def breakpoints(self, level: np.ndarray) -> np.ndarray:
-        """The breakpoints for rows of right sides, of shape (cases, rows, k)."""
-        return level[..., None] + self.spread(level)[..., None] * self.shape
 
     def spread(self, level: np.ndarray) -> np.ndarray:
         """How far apart the breakpoints lie around `level`."""
@@ -64,26 +64,38 @@ def expected_excess(
     return pieces
 
 
-def tangents(
-    hessian: np.ndarray, optima: np.ndarray, sizes: np.ndarray, n_parameters: int
-) -> Pieces:
-    """``x' hessian x / 2`` as a sum of squares, each replaced by tangents around the `optima`."""
-    if np.count_nonzero(hessian) == np.count_nonzero(np.diag(hessian)):
-        factor = np.diag(np.sqrt(np.diag(hessian)))[np.diag(hessian) > 0]
-    else:
-        values, vectors = np.linalg.eigh(hessian * np.outer(sizes, sizes))
+def square_root(hessian: sparse.csr_array, sizes: np.ndarray) -> sparse.csr_array | None:
+    """A factor with ``hessian = factor' factor``, or `None` if a coupled block is too large."""
+    blocks = connected_components(hessian)[1]
+    counts, diagonal = np.bincount(blocks), hessian.diagonal()
+    if counts.max() > MAX_BLOCK:
+        return None
+    parts = [as_sparse(sparse.diags_array(diagonal**0.5))[(counts[blocks] == 1) & (diagonal > 0)]]
+    for block in np.flatnonzero(counts > 1):
+        inside = np.flatnonzero(blocks == block)
+        scaled = hessian[inside][:, inside].toarray() * np.outer(sizes[inside], sizes[inside])
+        values, vectors = np.linalg.eigh(scaled)
         kept = values > 1e-10 * values[-1]
-        factor = (vectors[:, kept] * np.sqrt(values[kept])).T / sizes
-    levels = optima @ factor.T
+        factor = (vectors[:, kept] * np.sqrt(values[kept])).T / sizes[inside]
+        parts.append(as_sparse(factor) @ sparse.eye_array(len(sizes), format="csr")[inside])
+    return sparse.vstack(parts, format="csr")
+
+
+def tangents(
+    factor: sparse.csr_array, optima: np.ndarray, sizes: np.ndarray, n_parameters: int
+) -> Pieces:
+    """``|factor @ x|**2 / 2``, with each square replaced by tangents around the `optima`."""
+    levels = ops.matvec(factor, optima)
     low, high = levels.min(0), levels.max(0)
-    half = np.maximum((high - low) / 2, np.abs(factor * sizes).max(1) / 100)
+    half = np.maximum((high - low) / 2, abs(factor * sizes).max(1).toarray() / 100)
     points = (high + low)[:, None] / 2 + half[:, None] * TANGENTS
-    rows = Rows.of(LinearConstraints(factor, np.zeros(len(factor))), n_parameters)
+    rows = Rows.of(LinearConstraints(factor, np.zeros(len(low))), n_parameters)
     return Pieces(rows, points, (points[:, 1:] + points[:, :-1]) / 2)
 
 
 def distances(weights: np.ndarray, width: int) -> Pieces:
     """The weighted sum of ``|x - target|``, for rows of `width` that end with the target."""
     n = len(weights)
-    rows = LinearConstraints(np.eye(n), np.zeros(n), sparse.eye_array(n, width, k=width - n))
+    target = sparse.eye_array(n, width, k=width - n)
+    rows = LinearConstraints(sparse.eye_array(n), np.zeros(n), target)
     return Pieces(Rows.of(rows, width), np.outer(weights, [-1.0, 1.0]), np.zeros((n, 1)))

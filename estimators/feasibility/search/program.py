@@ -1,114 +1,110 @@
-"""Linear constraints and piecewise-linear costs, laid out on one tableau."""
+"""Linear constraints and piecewise-linear costs, laid out as one parametric program."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
+from scipy import sparse
 
-from estimators.feasibility.base import take
 from estimators.feasibility.search.pieces import Pieces
 from estimators.feasibility.search.rows import Rows
-from ltof_gym.solvers.native.tableau import MAX_ENTRIES, Case, Found, Tableau
-
-#: The data of one chunk of cases hold about this many values.
-CHUNK_VALUES = 2**19
-
-
-@dataclass(eq=False)
-class Region:
-    """Bounds, integrality, and rows that are at most, or equal to, their right sides."""
-
-    lower: np.ndarray
-    upper: np.ndarray
-    integrality: np.ndarray
-    inequalities: Rows
-    equalities: Rows
+from ltof_gym.solvers.native.parametric import ParametricProgram
+from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.structure import QuadraticCost, as_sparse
 
 
-class SearchProgram:
-    """Minimizes ``linear @ x`` plus `pieces` over `region`, for many rows of parameters.
+def lay_out(
+    region: Polyhedron, cost: QuadraticCost, pieces: Sequence[Pieces], tolerance: float
+) -> ParametricProgram:
+    """The program that minimizes `cost` plus `pieces` over `region`, whose rows are `Rows`.
 
-    Each of the pieces' rows adds one constraint, and one variable for each stretch between
-    breakpoints: ``row @ x - sum(stretches) <= first breakpoint``.
-
-    Parameters
-    ----------
-    region : Region
-    pieces : sequence of Pieces
-    sizes : ndarray
-        The usual magnitude of each variable.
-    linear, params : ndarray
-        Typical arguments of `solve`, one row each.
+    Each of the pieces' rows adds one constraint, and one variable for each segment between
+    breakpoints: ``row @ x - sum(segments) <= first breakpoint``.
     """
+    own = cast(list[Rows], [region.equalities, region.inequalities])
+    rows = Rows.stack([*own, *(part.rows for part in pieces)])
+    (m, n), width, first = rows.matrix.shape, rows.slope.shape[1], region.n_rows
+    counts = np.array([part.shape.shape[1] for part in pieces for _ in part.shape], int)
+    owners, features = np.repeat(np.arange(m - first), counts), width + m - first
 
-    def __init__(
-        self,
-        region: Region,
-        pieces: Sequence[Pieces],
-        sizes: np.ndarray,
-        linear: np.ndarray,
-        params: np.ndarray,
-    ) -> None:
-        self.lower, self.upper, self.pieces = region.lower, region.upper, list(pieces)
-        self.rows = Rows.stack([region.equalities, region.inequalities, *(p.rows for p in pieces)])
-        self.n_equalities = len(region.equalities)
-        self.n_constraints = self.n_equalities + len(region.inequalities)
-        counts = [count for part in pieces for count in [part.shape.shape[1]] * len(part.rows)]
-        owners = self.n_constraints + np.repeat(np.arange(len(counts)), counts)
-        self.stretches = -1.0 * (np.arange(len(self.rows))[:, None] == owners)
-        self.first_slopes = np.concatenate(
-            [np.zeros(self.n_constraints), *(part.slopes[:, 0] for part in pieces)]
-        )
-        self.steps = np.concatenate(
-            [[], *((part.slopes[:, 1:] - part.slopes[:, :1]).ravel() for part in pieces)]
-        )
-        matrix = self.rows.matrices(params)[0]
-        self.tableau = Tableau(
-            np.hstack([matrix, self.stretches]),
-            np.pad(region.integrality, (0, len(owners))),
-            np.concatenate([sizes, np.abs(matrix * sizes).max(1, initial=1e-300)[owners]]),
-            self._case(linear, params),
-        )
+    def joined(parts: Any) -> np.ndarray:
+        return np.concatenate([[], *map(np.ravel, parts)])
 
-    @staticmethod
-    def fits(n_rows: int, n_variables: int, n_curves: int, n_stretches: int) -> bool:
-        """Whether a dense tableau suits a program with `n_curves` piecewise-linear rows."""
-        return (n_rows + n_curves) * (n_variables + n_curves * n_stretches) <= MAX_ENTRIES
+    def block(constant: np.ndarray, weights: Any = (), at: Any = (), of: Any = ()) -> tuple:
+        places = np.asarray(at, int), np.asarray(of, int)
+        return constant, sparse.csr_array((weights, places), (len(constant), features))
 
-    def solve(
-        self, linear: np.ndarray, params: np.ndarray, guesses: np.ndarray | None, budget: int
-    ) -> Found:
-        """The best point found for each row of `linear` and `params`."""
-        width = self.tableau.work_per_pivot if self.rows.variation.nnz else len(self.tableau.units)
-        size = max(1, CHUNK_VALUES // width)
-        if len(linear) > size:
-            chunks = np.split(np.arange(len(linear)), range(size, len(linear), size))
-            parts = [self.solve(linear[c], params[c], take(guesses, c), budget) for c in chunks]
-            return Found(*map(np.concatenate, zip(*parts, strict=True)))
-        x, *rest = self.tableau.solve(self._case(linear, params), guesses, budget)
-        return Found(np.minimum(np.maximum(x[:, : len(self.lower)], self.lower), self.upper), *rest)
+    base, growth, least = (
+        joined(np.broadcast_to(getattr(part, name), len(part.rows)) for part in pieces)
+        for name in ("base", "growth", "least")
+    )
+    level, sides, linear = rows.slope[first:].tocoo(), rows.slope.tocoo(), as_sparse(cost.slope)
+    spreads = base + growth * rows.offset[first:]
+    spreads = np.where(np.diff(rows.slope[first:].indptr) * growth, spreads, spreads.clip(least))
 
-    def _case(self, linear: np.ndarray, params: np.ndarray) -> Case:
-        n, sides = len(self.lower), self.rows.right_side(params)
-        columns, row = n + len(self.steps), self.n_constraints
-        matrices, matrix = None, self.rows.matrix
-        if self.rows.variation.nnz:
-            matrix = self.rows.matrices(params)
-            stretches = np.broadcast_to(self.stretches, (len(params), *self.stretches.shape))
-            matrices = np.concatenate([matrix, stretches], 2)
-        costs = np.empty((len(linear), columns))
-        costs[:, :n], costs[:, n:] = linear, self.steps
-        prices = costs.copy() if self.pieces else None
-        costs[:, :n] += self.first_slopes @ matrix
-        shape = (len(sides), columns + len(self.rows))
-        lower, upper = np.full(shape, -np.inf), np.empty(shape)
-        lower[:, :n], lower[:, n:columns] = self.lower, 0.0
-        lower[:, columns : columns + self.n_equalities] = sides[:, : self.n_equalities]
-        upper[:, :n], upper[:, columns:] = self.upper, sides
-        for part in self.pieces:
-            points = part.breakpoints(sides[:, row : row + len(part.rows)])
-            widths = np.diff(points, append=np.inf).reshape(len(sides), -1)
-            upper[:, n : n + widths.shape[1]] = widths
-            upper[:, columns + row : columns + row + len(part.rows)] = points[..., 0]
-            n, row = n + widths.shape[1], row + len(part.rows)
-        return Case(costs, lower, upper, matrices, prices)
+    first_slopes = np.append(np.zeros(first), joined(part.slopes[:, 0] for part in pieces))
+    steps = joined(part.slopes[:, 1:] - part.slopes[:, :1] for part in pieces)
+    row, column, parameter, weight = rows.products()
+    prices = block(np.append(cost.offset, steps), linear.data, *linear.tocoo().coords)
+    offset = np.pad(first_slopes @ rows.matrix, (0, len(owners)))
+    penalties = block(offset, first_slopes[row] * weight, column, parameter)
+
+    columns, equal = n + len(owners), sides.row < len(region.equalities)
+    floor = np.where(np.arange(m) < len(region.equalities), rows.offset, -np.inf)
+    widths = joined(np.diff(part.shape, append=np.inf) for part in pieces)
+    last = np.isinf(widths)
+    upper = block(
+        np.concatenate([region.upper, np.where(last, np.inf, 0.0), rows.offset]),
+        joined([widths[~last], joined(part.shape[:, 0] for part in pieces), sides.data]),
+        joined([n + np.flatnonzero(~last), columns + np.arange(first, m), columns + sides.row]),
+        joined([width + owners[~last], np.arange(width, features), sides.col]),
+    )
+    lower = np.concatenate([region.lower, np.zeros(len(owners)), floor])
+
+    fixed = rows.matrix.tocoo()
+    keys = np.concatenate([fixed.row, first + owners, row]).astype(np.int64) * columns
+    keys += np.concatenate([fixed.col, np.arange(n, columns), column])
+    keys, places = np.unique(keys, return_inverse=True)
+    values = joined([fixed.data, -np.ones(len(owners)), np.zeros(len(row))])
+    entries = np.bincount(places, values, len(keys))
+
+    constants, slopes = zip(
+        block(np.zeros(width)),
+        block(spreads, growth[level.row] * level.data, *level.coords),
+        (prices[0] + penalties[0], prices[1] + penalties[1]),
+        prices,
+        block(lower, sides.data[equal], columns + sides.row[equal], sides.col[equal]),
+        upper,
+        block(entries, weight, places[len(places) - len(row) :], parameter),
+        strict=True,
+    )
+    hessian = cost.sparse_hessian.copy()
+    hessian.resize(columns, columns)
+    return ParametricProgram(
+        sparse.csr_array((np.ones(len(keys)), np.divmod(keys, columns)), (m, columns)),
+        np.pad(region.integrality, (0, len(owners))),
+        np.concatenate(constants),
+        as_sparse(sparse.vstack(slopes)),
+        least,
+        hessian if hessian.nnz else None,
+        np.ones(columns + m),
+        first,
+        tolerance / 2,
+    )
+
+
+def balanced(
+    program: ParametricProgram, sizes: np.ndarray, typical: np.ndarray
+) -> ParametricProgram:
+    """`program` with continuous variables counted in their usual `sizes`, and rows of length 1."""
+    matrix, n = abs(program.matrix(program.at(typical))), len(sizes)
+    segments = largest_entries(matrix[:, :n] * sizes) @ matrix[:, n:]
+    sizes = np.where(program.integer, 1.0, np.append(sizes, segments))
+    return program.scaled(np.append(sizes, largest_entries(matrix * sizes)))
+
+
+def largest_entries(matrix: Any, otherwise: float = 1.0) -> np.ndarray:
+    """Each row's largest entry, or `otherwise` for a row of zeros."""
+    entries, largest = matrix.tocoo(), np.zeros(matrix.shape[0])
+    np.maximum.at(largest, entries.row, entries.data)
+    return np.where(largest > 0, largest, otherwise)

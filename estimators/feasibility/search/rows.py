@@ -1,17 +1,16 @@
 """Constraints that are linear in the decision, though their coefficients may be parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.structure import LinearConstraints
-
-#: Reading coefficients from a formula takes one row for each pair of a variable and a parameter.
-MAX_PROBED_VALUES = 200_000_000
+from ltof_gym import ops
+from ltof_gym.problems import Problem
+from ltof_gym.problems.dependence import Formula
+from ltof_gym.structure import LinearConstraints, as_sparse
 
 
 @dataclass(eq=False)
@@ -23,83 +22,86 @@ class Rows(LinearConstraints):
     @classmethod
     def of(cls, rows: LinearConstraints, n_parameters: int) -> "Rows":
         """Rows with a fixed matrix. They ignore parameters past their own."""
-        slope = sparse.csr_array((len(rows), 1) if rows.slope is None else rows.slope, copy=True)
-        slope.resize(len(rows), n_parameters)
-        variation = sparse.csr_array((rows.dense_matrix.size, n_parameters))
-        return cls(rows.dense_matrix, rows.offset, slope, variation)
+        matrix = rows.sparse_matrix
+        variation = sparse.coo_array((matrix.shape[0] * matrix.shape[1], n_parameters))
+        return cls(matrix, rows.offset, rows.sparse_slope(n_parameters), variation)
 
     @classmethod
     def stack(cls, parts: Sequence["Rows"]) -> "Rows":
         """Several sets of rows, one below the other."""
-        matrix, offset, slope, variation = zip(
-            *((part.matrix, part.offset, part.slope, part.variation) for part in parts), strict=True
+        return cls(
+            sparse.vstack([part.sparse_matrix for part in parts], format="csr"),
+            np.concatenate([part.offset for part in parts]),
+            sparse.vstack([part.slope for part in parts], format="csr"),
+            sparse.vstack([part.variation for part in parts], format="coo"),
         )
-        slopes, variations = (sparse.vstack(a, format="csr") for a in (slope, variation))
-        return cls(np.vstack(matrix), np.concatenate(offset), slopes, variations)
 
-    @cached_property
-    def uncertain(self) -> np.ndarray:
-        """Which rows depend on the parameters."""
-        moving = np.diff(self.variation.indptr).reshape(self.matrix.shape).any(1)
-        return moving | (np.diff(self.slope.indptr) > 0)
+    def products(self) -> tuple[np.ndarray, ...]:
+        """The row, variable, parameter and weight of each product of a variable and a parameter."""
+        entries = self.variation.tocoo()
+        return *np.divmod(entries.row, self.matrix.shape[1]), entries.col, entries.data
+
+    def reading(self, count: int) -> np.ndarray:
+        """Which rows read one of the first `count` parameters."""
+        rows, _, parameters, _ = self.products()
+        reads = np.diff(self.slope[:, :count].indptr) > 0
+        reads[rows[parameters < count]] = True
+        return reads
 
     def select(self, kept: np.ndarray, width: int) -> "Rows":
         """The rows in a mask, with zeros for further variables up to `width`."""
-        n = self.matrix.shape[1]
-        entries = self.variation[np.repeat(kept, n)].tocoo()
-        places = entries.row // n * width + entries.row % n
-        shape = (int(kept.sum()) * width, entries.shape[1])
-        variation = sparse.csr_array((entries.data, (places, entries.col)), shape)
-        matrix = np.pad(self.matrix[kept], ((0, 0), (0, width - n)))
+        rows, columns, parameters, weights = (a[kept[self.products()[0]]] for a in self.products())
+        places = (np.cumsum(kept) - 1)[rows] * width + columns
+        shape = (int(kept.sum()) * width, self.slope.shape[1])
+        variation = sparse.coo_array((weights, (places, parameters)), shape)
+        matrix = self.sparse_matrix[kept]
+        matrix.resize(matrix.shape[0], width)
         return Rows(matrix, self.offset[kept], self.slope[kept], variation)
-
-    def right_side(self, params: np.ndarray) -> np.ndarray:
-        """The right-hand sides: one row for each row of `params`, or one for all."""
-        return self.offset + (self.slope @ params.T).T if self.slope.nnz else self.offset[None]
-
-    def matrices(self, params: np.ndarray) -> np.ndarray:
-        """The matrix for each row of `params`."""
-        return self.matrix + (self.variation @ params.T).T.reshape(len(params), *self.matrix.shape)
 
     def residual(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
         """Left minus right side, of shape (cases, rows)."""
-        entries, n = self.variation.tocoo(), self.matrix.shape[1]
-        places = (entries.row // n, np.arange(entries.nnz))
-        weights = sparse.csr_array((entries.data, places), (len(self), entries.nnz))
-        moved = weights @ (x[:, entries.row % n] * params[:, entries.col]).T
-        return x @ self.matrix.T + moved.T - self.right_side(params)
+        rows, columns, parameters, weights = self.products()
+        sums = sparse.csr_array((weights, (rows, np.arange(len(rows)))), (len(self), len(rows)))
+        return super().residual(x, params) + ops.matvec(sums, x[:, columns] * params[:, parameters])
 
 
-def read_rows(
-    linear: LinearConstraints,
-    formula: Callable[[np.ndarray, np.ndarray], np.ndarray],
-    sizes: np.ndarray,
-    params: np.ndarray,
-) -> Rows | None:
-    """`linear` and the rows of `formula`, or `None` unless that is linear in each argument."""
-    n, width = len(sizes), params.shape[1]
-    known = Rows.of(linear, width)
-    points = np.random.default_rng(0).normal(size=(len(params), n)) * sizes
-    with np.errstate(all="ignore"):
-        expected = formula(points, params)
-        count = expected.shape[1]
-        if not count:
-            return known
-        if (n + 1) * (width + 1) * (n + width + count) > MAX_PROBED_VALUES:
-            return None
-        steps = np.abs(params).max(0) + ~params.any(0)
-        x = np.vstack([np.zeros(n), np.diag(sizes)])
-        corners = np.vstack([np.zeros(width), np.diag(steps)])
-        values = np.stack([formula(x, np.tile(row, (n + 1, 1))).T for row in corners])
-    if not np.isfinite(values).all():
+def all_rows(problem: Problem) -> list[Rows] | None:
+    """The inequalities and the equalities, if all are linear in the decision."""
+    parts = []
+    for linear, formula, every in zip(
+        (problem.linear_inequalities, problem.linear_equalities),
+        (problem.inequalities, problem.equalities),
+        problem.uncertain_constraints,
+        strict=True,
+    ):
+        rows = Rows.of(linear, problem.n_parameters)
+        if len(every) > len(linear):
+            further = _bilinear_rows(formula, problem.n_variables, problem.n_parameters)
+            if further is None:
+                return None
+            rows = Rows.stack([rows, further])
+        parts.append(rows)
+    return parts
+
+
+def _bilinear_rows(formula: Formula, n: int, width: int) -> Rows | None:
+    """The rows of `formula`, if its graph shows it to be linear in each of its two arguments."""
+    import casadi
+
+    x, params = casadi.SX.sym("x", n), casadi.SX.sym("params", width)
+    try:
+        result = ops.from_symbols(formula(ops.to_symbols(x), ops.to_symbols(params)))
+    except Exception:  # Users' formulas fail on symbols in every way; check_problem says how.
         return None
-    noise = 1e-13 * np.abs(values).max((0, 2), keepdims=True)
-    values[1:] -= values[0]
-    values[..., 1:] -= values[..., :1]
-    values[np.abs(values) < noise] = 0.0
-    values[1:] /= steps[:, None, None]
-    values[..., 1:] /= sizes
-    slope, variation = -values[1:, :, 0].T, values[1:, :, 1:].reshape(width, -1).T
-    rows = Rows(values[0, :, 1:], -values[0, :, 0], *map(sparse.csr_array, (slope, variation)))
-    error = np.abs(rows.residual(points, params) - expected)
-    return Rows.stack([known, rows]) if (error <= 1e4 * noise.ravel()).all() else None
+    both = casadi.vertcat(x, params)
+    slope, matrix = casadi.jacobian(result, params), casadi.jacobian(result, x)
+    # Steps such as `floor` have no slope, so they would pass for constants.
+    if not result.is_smooth() or casadi.depends_on(matrix, x) or casadi.depends_on(slope, params):
+        return None
+    moving = casadi.jacobian(casadi.vertcat(*matrix.nonzeros()), params)
+    at_zero = casadi.Function("rows", [both], [result, slope, matrix, moving])(np.zeros(n + width))
+    offset, slope, fixed, moving = (as_sparse(part.sparse()) for part in at_zero)
+    (rows, columns), entries = map(np.array, matrix.sparsity().get_triplet()), moving.tocoo()
+    places = (rows * n + columns).astype(np.int64)[entries.row]
+    variation = sparse.coo_array((entries.data, (places, entries.col)), (fixed.shape[0] * n, width))
+    return Rows(fixed, -offset.toarray().ravel(), -slope, variation)

@@ -1,10 +1,14 @@
-"""Branch and bound within a budget of pivots, starting from a guess of the integers."""
+"""Branch and bound within a budget of pivots, starting from a guess of the integers.
+
+It branches by Driebeck and Tomlin's penalties, dives to a leaf, and then takes up the open node
+of least bound.
+"""
 
 import heapq
 
 import numpy as np
 
-from ltof_gym._core.compiled import compiled, dot, kernel
+from ltof_gym._core.compiled import dot, kernel, lean_kernel
 from ltof_gym.solvers.native.dual_simplex import (
     OPTIMAL,
     SMALLEST_PIVOT,
@@ -19,29 +23,10 @@ FAILED, FEASIBLE, PROVEN = 0, 1, 2
 INTEGRALITY = 1e-8
 #: A branch must promise this relative gain, so that ties are not explored.
 GAIN = 1e-6
-#: A row with no feasible point yet may go this many pivots past its budget.
-PATIENCE = 5_000
 CLOSED = (np.inf, 0)
 
 
-@kernel
-def _start(
-    basis: Basis, tableau: np.ndarray, basic: np.ndarray, nonbasic: np.ndarray, cost: np.ndarray
-) -> None:
-    """Copy the starting basis and price it, so that no row depends on the one before."""
-    for j, variable in enumerate(nonbasic):
-        basis.nonbasic[j], basis.values[j] = variable, 0.0
-        basis.reduced_costs[j] = cost[variable] if variable < len(cost) else 0.0
-    for i, variable in enumerate(basic):
-        basis.basic[i], basis.basic_values[i] = variable, 0.0
-        weight = cost[variable] if variable < len(cost) else 0.0
-        source, target = tableau[i], basis.tableau[i]
-        for j in range(len(source)):
-            target[j] = source[j]
-            basis.reduced_costs[j] += weight * source[j]
-
-
-@kernel
+@lean_kernel
 def _penalties(basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int) -> tuple[float, float]:
     """The least that lowering, and raising, a basic variable costs for each unit."""
     down = up = np.inf
@@ -57,7 +42,7 @@ def _penalties(basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int) -> 
     return down, up
 
 
-@kernel
+@lean_kernel
 def _branching_row(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, integer: np.ndarray
 ) -> tuple[int, float, float]:
@@ -90,7 +75,7 @@ def _box_wide_integers(
 
 
 @kernel
-def _search(
+def branch_and_bound(
     basis: Basis,
     matrix: np.ndarray,
     costs: np.ndarray,
@@ -99,15 +84,21 @@ def _search(
     integer: np.ndarray,
     guess: np.ndarray,
     budget: int,
+    patience: int,
     x: np.ndarray,
-) -> tuple[int, int]:
-    """Dive from the open node of least bound, again and again; return the verdict and pivots."""
+) -> tuple[int, int, bool]:
+    """Write the best point into `x`. `guess` may be empty.
+
+    With no feasible point yet, it goes `patience` pivots past the budget. Returns the verdict,
+    the count of pivots, and whether local search moved the integers after the last linear solve.
+    """
     lower, upper, ratios = floor.copy(), ceiling.copy(), np.empty(len(basis.values))
     # A node is its parent, the variable branched on, and that variable's bounds. 0 is the root.
     nodes = [(0, 0, floor[0], ceiling[0])]
     # An open node is a bound on its cost, and its number. The last one's sibling is kept apart.
     waiting, sibling = [CLOSED], CLOSED
     node, spent, cutoff, complete, guessed = 0, 0, np.inf, True, len(guess) == 0
+    moved = False
     while True:
         verdict, pivots = optimize(basis, lower, upper, cutoff, ratios)
         spent += 1 + pivots
@@ -118,10 +109,10 @@ def _search(
             row, down, up = _branching_row(basis, lower, upper, integer)
             if row < 0:
                 if not read_solution(basis, lower, upper, x):
-                    return FAILED, spent
+                    return FAILED, spent, moved
                 # The first solve, if whole, is optimal already.
                 if spent > 1 + pivots:
-                    improve(matrix, costs, floor, ceiling, integer, x)
+                    moved = improve(matrix, costs, floor, ceiling, integer, x)
                     cost = dot(costs, x)
                 cutoff = cost - GAIN * abs(cost) - 1e-9
             elif not guessed:
@@ -146,40 +137,14 @@ def _search(
             following, sibling = sibling, CLOSED
         if following[0] >= cutoff:
             if waiting[0][0] >= cutoff:
-                return (FAILED if cutoff == np.inf else PROVEN if complete else FEASIBLE), spent
+                verdict = PROVEN if complete else FEASIBLE
+                return (FAILED if cutoff == np.inf else verdict), spent, moved
             following = heapq.heappop(waiting)
-        if spent > budget + (PATIENCE if cutoff == np.inf else 0):
-            return (FAILED if cutoff == np.inf else FEASIBLE), spent
+        if spent > budget + (patience if cutoff == np.inf else 0):
+            return (FAILED if cutoff == np.inf else FEASIBLE), spent, moved
         node = ancestor = following[1]
         for j in range(len(integer)):
             lower[j], upper[j] = floor[j], ceiling[j]
         while ancestor:
             ancestor, variable, low, high = nodes[ancestor]
             lower[variable], upper[variable] = max(lower[variable], low), min(upper[variable], high)
-
-
-@compiled
-def search_rows(
-    matrices: np.ndarray,
-    tableaus: np.ndarray,
-    basic: np.ndarray,
-    nonbasic: np.ndarray,
-    costs: np.ndarray,
-    lower: np.ndarray,
-    upper: np.ndarray,
-    integer: np.ndarray,
-    guesses: np.ndarray,
-    budget: int,
-    basis: Basis,
-    x: np.ndarray,
-    report: np.ndarray,
-) -> None:
-    """Fill each row of `x`, and of `report` with its verdict and its count of pivots.
-
-    `basis` is work space. `guesses` may have no columns. One tableau or row of bounds serves all.
-    """
-    for row in range(len(costs)):
-        which, own = row % len(tableaus), row % len(lower)
-        _start(basis, tableaus[which], basic, nonbasic, costs[row])
-        program = (matrices[which], costs[row], lower[own], upper[own], integer)
-        report[row, 0], report[row, 1] = _search(basis, *program, guesses[row], budget, x[row])

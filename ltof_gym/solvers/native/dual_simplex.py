@@ -1,15 +1,16 @@
 """The dual simplex method on a small dense tableau, with bounds on every variable.
 
-The variables are the columns of the program followed by its rows' activities. The tableau gives
-the basic ones as a linear function of the others. A pivot takes about a microsecond, where one
-call into a general solver takes hundreds.
+It minimizes ``costs @ x`` with ``lower <= [x, matrix @ x] <= upper``. The variables are the n
+columns followed by the m rows' activities. The tableau, of shape (m, n), gives the basic ones as a
+linear function of the others, and the ratio test flips bounds (Fourer's long step). A pivot takes
+about a microsecond, where one call into a general solver takes hundreds.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ltof_gym._core.compiled import dot, kernel
+from ltof_gym._core.compiled import dot, kernel, lean_kernel
 
 OPTIMAL, INFEASIBLE, STOPPED = 0, 1, 2
 PRIMAL_TOLERANCE, DUAL_TOLERANCE, SMALLEST_PIVOT = 1e-9, 1e-11, 1e-7
@@ -29,6 +30,29 @@ class Basis(NamedTuple):
 
 
 @kernel
+def empty_basis(m: int, n: int, far: float) -> Basis:
+    """Work space for `m` rows and `n` columns."""
+    basic, nonbasic = np.empty(m, np.int64), np.empty(n, np.int64)
+    return Basis(np.empty((m, n)), basic, nonbasic, np.empty(m), np.empty(n), np.empty(n), far)
+
+
+@lean_kernel
+def load(basis: Basis, tableau: np.ndarray, order: np.ndarray, costs: np.ndarray) -> None:
+    """Start from `tableau`, whose nonbasic and then basic variables are listed in `order`."""
+    m, n = tableau.shape
+    for j in range(n):
+        basis.nonbasic[j], basis.values[j] = order[j], 0.0
+        basis.reduced_costs[j] = costs[order[j]] if order[j] < n else 0.0
+    for i in range(m):
+        basis.basic[i], basis.basic_values[i] = order[n + i], 0.0
+        weight = costs[order[n + i]] if order[n + i] < n else 0.0
+        source, target = tableau[i], basis.tableau[i]
+        for j in range(n):
+            target[j] = source[j]
+            basis.reduced_costs[j] += weight * source[j]
+
+
+@lean_kernel
 def _move(basis: Basis, column: int, value: float) -> None:
     change = value - basis.values[column]
     if change != 0.0:
@@ -37,7 +61,7 @@ def _move(basis: Basis, column: int, value: float) -> None:
             basis.basic_values[i] += basis.tableau[i, column] * change
 
 
-@kernel
+@lean_kernel
 def _rest_on_bounds(basis: Basis, lower: np.ndarray, upper: np.ndarray) -> None:
     """Put each nonbasic variable on its cheaper bound, which makes any basis dual feasible."""
     for j in range(len(basis.nonbasic)):
@@ -51,7 +75,7 @@ def _rest_on_bounds(basis: Basis, lower: np.ndarray, upper: np.ndarray) -> None:
         _move(basis, j, value)
 
 
-@kernel
+@lean_kernel
 def _pivot(basis: Basis, row: int, column: int, value: float) -> None:
     """Exchange a basic variable, which comes to rest at `value`, for a nonbasic one."""
     tableau, costs = basis.tableau, basis.reduced_costs
@@ -73,7 +97,7 @@ def _pivot(basis: Basis, row: int, column: int, value: float) -> None:
                     target[j] += weight * source[j]
 
 
-@kernel
+@lean_kernel
 def _entering(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, row: int, value: float, ratios: np.ndarray
 ) -> int:
@@ -104,7 +128,7 @@ def _entering(
         ratios[column] = np.inf
 
 
-@kernel
+@lean_kernel
 def optimize(
     basis: Basis, lower: np.ndarray, upper: np.ndarray, cutoff: float, ratios: np.ndarray
 ) -> tuple[int, int]:
@@ -132,7 +156,7 @@ def optimize(
     return STOPPED, limit
 
 
-@kernel
+@lean_kernel
 def read_solution(basis: Basis, lower: np.ndarray, upper: np.ndarray, x: np.ndarray) -> bool:
     """Write the first variables into `x`, unless the optimum leans on an infinite bound."""
     for j, variable in enumerate(basis.nonbasic):

@@ -1,109 +1,142 @@
-"""A scaled mixed-integer linear program, ready for many rows of costs and bounds."""
+"""Branch and bound on a dense tableau, from parameters to checked decisions in one call."""
 
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ltof_gym.solvers.external.sparse import cost_unit
-from ltof_gym.solvers.native.branching import FAILED, PROVEN, search_rows
-from ltof_gym.solvers.native.dual_simplex import Basis
+from ltof_gym._core.compiled import compiled, lean_kernel
+from ltof_gym._core.specification import Specification
+from ltof_gym.solvers.native.branching import FAILED, PROVEN, branch_and_bound
+from ltof_gym.solvers.native.dual_simplex import (
+    OPTIMAL,
+    Basis,
+    empty_basis,
+    load,
+    optimize,
+    read_solution,
+)
+from ltof_gym.solvers.native.parametric import Found, ParametricProgram, evaluate, settle, split
 
-#: 80 MB. Past this, copying the tableau for each row costs as much as a sparse solver would.
-MAX_ENTRIES = 10_000_000
-#: Beside larger costs, rounding in the tableau would exceed its tolerances.
-MAX_COST = 1e4
-
-
-class Case(NamedTuple):
-    """Rows of costs; bounds on ``[x, matrix @ x]``, for each or for all; and any own matrices."""
-
-    costs: np.ndarray
-    lower: np.ndarray
-    upper: np.ndarray
-    matrices: np.ndarray | None = None
-    #: The costs as the model gave them, where `costs` has had penalties added to them.
-    prices: np.ndarray | None = None
+#: A row with no feasible point yet may go this many pivots past its budget.
+PATIENCE = 5_000
 
 
-class Found(NamedTuple):
-    """For each row: the best point and its cost (or NaN), whether it is optimal, and pivots."""
-
-    x: np.ndarray
-    cost: np.ndarray
-    proven: np.ndarray
-    pivots: np.ndarray
-
-
-class Tableau:
-    """Minimizes ``cost @ x`` between bounds on ``[x, matrix @ x]``.
+class Tableau(Specification):
+    """Searches a small linear `ParametricProgram` for many rows of parameters.
 
     Parameters
     ----------
-    matrix : ndarray of shape (n_rows, n_columns)
-    integer : ndarray of bool
-    sizes : ndarray
-        The usual magnitude of each variable.
-    example : Case
-        One typical row. Unless the matrix varies, every later row starts at its relaxed optimum.
+    program : ParametricProgram
+    typical : ndarray of shape (n_parameters,)
+        Unless the matrix varies, every row starts from the relaxed optimum for these.
+    far : float
+        What stands for an infinite bound.
     """
 
-    def __init__(
-        self, matrix: np.ndarray, integer: np.ndarray, sizes: np.ndarray, example: Case
-    ) -> None:
-        rows, n = matrix.shape
-        self.sizes = np.where(integer, 1.0, sizes)
-        # Integers keep their own units, so they may be far from 1.
-        self.far = float(max(1e4, 30 * (sizes / self.sizes).max()))
-        lengths = np.abs(matrix * self.sizes).max(1, initial=0.0)
-        self.units = np.concatenate([self.sizes, np.where(lengths > 0, lengths, 1.0)])
-        # Slightly unequal costs, leading towards a finite bound, keep the pivots from cycling.
-        pull = np.select([example.lower[0, :n] > -np.inf, example.upper[0, :n] < np.inf], [1, -1])
-        self.nudge = 1e-9 * pull * np.random.default_rng(0).uniform(1, 2, n)
-        # In tableau entries: a pivot also has a fixed cost.
-        self.work_per_pivot = matrix.size + 2_000
-        self.matrix = self.tableau = self._scaled(matrix)
-        self.integer = np.zeros(n, dtype=bool)
-        self.basic, self.nonbasic = n + np.arange(rows), np.arange(n)
-        if example.matrices is None:
-            found, basis = self._run(example, None, 0)
-            if found.proven[0]:
-                self.tableau, self.basic, self.nonbasic = basis[:3]
-        self.integer = integer.copy()
+    def __init__(self, program: ParametricProgram, typical: np.ndarray, far: float) -> None:
+        self.program, self.far, self.reoptimizes = program, far, not program.integer.all()
+        data, (m, n) = program.at(typical), program.pattern.shape
+        self.nudge = perturbation(data.lower[:n], data.upper[:n])
+        self.start, self.order = np.empty((0, n)), np.arange(n + m)
+        if not program.matrix_varies:
+            self.start = program.matrix(data).toarray()
+            basis, costs = empty_basis(m, n, far), data.costs + self.nudge
+            if _relax(basis, self.start, self.order, costs, data.lower, data.upper):
+                self.start, self.order = basis.tableau, np.append(basis.nonbasic, basis.basic)
 
-    def solve(self, case: Case, guesses: np.ndarray | None, budget: int) -> Found:
-        """Search each row for about `budget` pivots, from `guesses` of the first variables."""
-        return self._run(case, guesses, budget)[0]
+    @cached_property
+    def _arguments(self) -> tuple[Any, ...]:
+        """Fresh copies, since a loaded array may be read-only and need another compilation."""
+        program = self.program
+        own = (program.integer, program.sizes, self.nudge, self.start, self.order)
+        settings = (float(self.far), program.n_constraints, program.tolerance, self.reoptimizes)
+        return program.tables, program.rows, *(np.array(a, order="C") for a in own), *settings
 
-    def _scaled(self, matrix: np.ndarray) -> np.ndarray:
-        return matrix * (self.sizes / self.units[len(self.sizes) :, None])
+    def solve(self, params: np.ndarray, guesses: np.ndarray, budget: int) -> Found:
+        """Search each row for about `budget` pivots, from `guesses` of the first variables.
 
-    def _run(self, case: Case, guesses: np.ndarray | None, budget: int) -> tuple[Found, Basis]:
-        (rows, n), cases = self.tableau.shape, len(case.costs)
-        places = np.empty(rows, np.int64), np.empty(n, np.int64)
-        basis = Basis(
-            np.empty((rows, n)), *places, np.empty(rows), np.empty(n), np.empty(n), self.far
-        )
-        costs = case.costs * self.sizes
-        prices = costs if case.prices is None else np.hstack([case.prices * self.sizes, costs])
-        costs = costs / cost_unit(prices, MAX_COST)[:, None] + self.nudge
-        own = None if case.matrices is None else self._scaled(case.matrices)
-        arguments = (
-            *((self.matrix[None], self.tableau[None]) if own is None else (own, own)),
-            self.basic,
-            self.nonbasic,
-            costs,
-            case.lower / self.units,
-            case.upper / self.units,
-            self.integer,
-            np.empty((cases, 0)) if guesses is None else guesses,
-        )
-        x, report = np.empty((cases, n)), np.empty((cases, 2), np.int64)
-        search_rows(*map(_writable, arguments), budget, basis, x, report)  # type: ignore[call-arg, arg-type]
-        x[report[:, 0] == FAILED] = np.nan
-        x = np.where(self.integer, np.rint(x) + 0.0, x * self.sizes)
-        return Found(x, np.vecdot(case.costs, x), report[:, 0] == PROVEN, report[:, 1]), basis
+        `guesses` may have no columns.
+        """
+        rows = len(params)
+        found = Found(np.empty((rows, len(self.nudge))), np.empty(rows, bool), np.empty(rows))
+        _search_rows(_writable(params), _writable(guesses), budget, *self._arguments, *found)
+        return found
+
+
+def far_bound(sizes: np.ndarray, integer: np.ndarray) -> float:
+    """A stand-in for infinity. Integers keep their own units, so their `sizes` may be large."""
+    return float(max(1e4, 30 * sizes[integer].max(initial=0.0)))
+
+
+def perturbation(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Slightly unequal costs, leading towards a finite bound, that keep pivots from cycling."""
+    pull = np.select([lower > -np.inf, upper < np.inf], [1, -1])
+    return 1e-9 * pull * np.random.default_rng(0).uniform(1, 2, len(lower))
+
+
+@lean_kernel
+def pivot_work(m: int, n: int) -> float:
+    """The work of one pivot on `m` rows and `n` columns."""
+    return (m * n + 2_000) / 1e4
 
 
 def _writable(array: np.ndarray) -> np.ndarray:
     """`array` in the one layout that the search is compiled for."""
     return array if array.flags.carray else np.array(array, order="C")
+
+
+@compiled
+def _relax(
+    basis: Basis, matrix: np.ndarray, order: np.ndarray,
+    costs: np.ndarray, lower: np.ndarray, upper: np.ndarray,
+) -> bool:  # fmt: skip
+    """Pivot `basis` to the optimum without integers, and say if there is one."""
+    load(basis, matrix, order, costs)
+    return _solve_linear(basis, lower, upper, np.empty(len(costs)), np.empty(len(costs)))
+
+
+@lean_kernel
+def _solve_linear(
+    basis: Basis, lower: np.ndarray, upper: np.ndarray, ratios: np.ndarray, x: np.ndarray
+) -> bool:
+    verdict = optimize(basis, lower, upper, np.inf, ratios)[0]
+    return verdict == OPTIMAL and read_solution(basis, lower, upper, x)
+
+
+@compiled
+def _search_rows(
+    params: np.ndarray, guesses: np.ndarray, budget: int, tables: tuple, rows: tuple,
+    integer: np.ndarray, sizes: np.ndarray, nudge: np.ndarray, start: np.ndarray,
+    order: np.ndarray, far: float, n_constraints: int, tolerance: float, reoptimizes: bool,
+    x: np.ndarray, proven: np.ndarray, work: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill in the fields of `Found`. With no `start`, each row begins at its own matrix."""
+    (pointers, columns), n, m = rows, len(integer), len(rows[0]) - 1
+    values, matrix, basis = tables[1].copy(), np.zeros((m, n)), empty_basis(m, n, far)
+    costs, lower, upper, entries = split(values, tables[0][0], n, m)
+    floor, ceiling, ratios = np.empty(n + m), np.empty(n + m), np.empty(n)
+    for row in range(len(x)):
+        evaluate(params[row], tables, n, values)
+        for i in range(m if row == 0 or len(start) == 0 else 0):
+            for k in range(pointers[i], pointers[i + 1]):
+                matrix[i, columns[k]] = entries[k]
+        for j in range(n):
+            costs[j] += nudge[j]
+        point = x[row]
+        load(basis, start if len(start) else matrix, order, costs)
+        verdict, pivots, moved = branch_and_bound(
+            basis, matrix, costs, lower, upper, integer, guesses[row], budget, PATIENCE, point
+        )
+        if verdict != FAILED and moved and reoptimizes:
+            for j in range(n + m):
+                whole = j < n and integer[j]
+                floor[j] = np.rint(point[j]) if whole else lower[j]
+                ceiling[j] = floor[j] if whole else upper[j]
+            _solve_linear(basis, floor, ceiling, ratios, point)
+        found = verdict != FAILED and settle(
+            point, lower, upper, entries, rows, integer, n_constraints, tolerance
+        )
+        for j in range(n):
+            point[j] = point[j] * sizes[j] if found else np.nan
+        proven[row], work[row] = found and verdict == PROVEN, (2 + pivots) * pivot_work(m, n)
