@@ -1,6 +1,7 @@
 """Control a nonlinear plant: a heat pump whose efficiency falls as it has to lift further."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,11 +54,11 @@ class HeatPump(ControlSystem):
         return x + HOURS * ops.stack([into_tank / 0.6, into_room / 3.0])
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("output"))
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     n_samples, epochs = (50, 1) if arguments.short else (None, None)
     horizon, n_steps = (3, 6) if arguments.short else (HORIZON, 4 * 96)
 
@@ -67,11 +68,13 @@ def main() -> None:
     test = system.sample_signals(n_steps + horizon - 1, np.random.default_rng(1))
     policies: dict[str, DPCPolicy | MPCPolicy] = {
         "DPC": DPCPolicy(system, horizon, epochs=epochs, random_state=0),
-        "rounded NLP (not exact)": MPCPolicy(system, horizon),
+        "MPC (local optimum)": MPCPolicy(system, horizon),
     }
     axes: Any = None
+    costs = {}
     for name, policy in policies.items():
         run = simulate(system, policy.fit(X, y), test, [45, 20])
+        costs[name] = float(run.priced_costs.mean())
         axes = plot_closed_loop(run, axes=axes, label=name)
         print(
             f"{name:24} cost {run.l_mean:.4f}, at most {run.max_violation:.2f} K out of bounds, "
@@ -79,6 +82,7 @@ def main() -> None:
         )
     arguments.output.mkdir(parents=True, exist_ok=True)
     axes[0].figure.savefig(arguments.output / "heat_pump.png")
+    return costs
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import gymnasium
 import numpy as np
@@ -42,11 +42,11 @@ def train_ppo(seconds: float, n_envs: int) -> Callable[[np.ndarray], np.ndarray]
     return act
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--times", type=float, default=1, help="PPO's time over DPCPolicy's")
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     n_samples, epochs = (50, 1) if arguments.short else (None, None)
 
     system = building()
@@ -54,14 +54,18 @@ def main() -> None:
     dpc.fit(*make_scenarios(system, HORIZON, n_samples=n_samples, random_state=0))
     seconds = 0.2 if arguments.short else arguments.times * dpc.fit_seconds_
     policies = {
-        f"DPCPolicy, {dpc.fit_seconds_:.1f} s": dpc,
-        f"PPO, {seconds:.1f} s": train_ppo(seconds, n_envs=2 if arguments.short else 16),
+        "DPCPolicy": dpc,
+        "PPO": train_ppo(seconds, n_envs=2 if arguments.short else 16),
         "relax-and-round MPC": MPCPolicy(system, HORIZON, relax=True).fit(),
     }
     loads = system.sample_signals(100 if arguments.short else 5000, np.random.default_rng(1))
+    print(f"DPCPolicy trained for {dpc.fit_seconds_:.1f} s, and PPO for {seconds:.1f} s.")
+    costs = {}
     for name, policy in policies.items():
         run = simulate(system, policy, loads, [4.2, 1.8], horizon=HORIZON)
+        costs[name] = float(run.priced_costs.mean())
         print(f"{name:22} cost {run.l_mean:7.3f}, out of bounds {run.violation_share:.1%} of steps")
+    return costs
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ them: dear when demand is high, and cheap when the wind blows or the sun shines.
 """
 
 import argparse
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -78,12 +79,12 @@ def heating_season() -> pd.DataFrame:
     return pd.DataFrame(columns, index=hours)
 
 
-def main() -> None:
+def main(argv: Sequence[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=Path, help="a CSV with the columns of heating_season()")
     parser.add_argument("--output", type=Path, default=Path("output"))
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(argv)
     n_samples, epochs = (50, 1) if arguments.short else (None, None)
     horizon, n_steps = (4, 6) if arguments.short else (HORIZON, 72)
 
@@ -108,6 +109,7 @@ def main() -> None:
     axes = plot_closed_loop(runs["DPC"], label="DPC")
     plot_closed_loop(runs["exact MPC"], axes=axes, label="exact MPC")
     axes[0].figure.savefig(arguments.output / "tariff_building.png")
+    return {name: float(run.priced_costs.mean()) for name, run in runs.items()}
 
 
 if __name__ == "__main__":
