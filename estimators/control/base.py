@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from estimators._validation import fitting_rows, prediction_rows, refuse_standardized
 from ltof_gym._core.arrays import as_weights, in_column_order
@@ -40,11 +39,6 @@ class ControlEstimator(BaseEstimator):
         weights, n_jobs = as_weights(sample_weight, len(rows)), getattr(self, "n_jobs", None)
         costs = scenario_costs(self.system_, self, rows, y, self.horizon_, n_jobs)
         return -float(np.average(costs, weights=weights))
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """The name of each column of an action."""
-        check_is_fitted(self)
-        return np.array(self.system_.action_names, dtype=object)
 
     def _fitting_rows(self, X: Any) -> np.ndarray:
         """`X` as observations of the plant."""

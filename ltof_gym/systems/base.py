@@ -149,6 +149,10 @@ class ControlSystem(Plant):
         # Beside a plant's own dynamics, its derivative is only a helper of that.
         if rate and not self._written("dynamics", sizes):
             integrator = build.integrator(rate, seconds, substeps, target, limits, actions, ranges)
+        elif substeps is not None:
+            raise ValueError(
+                "substeps is for a plant that defines derivative in place of dynamics."
+            )
         self._declare(
             dynamics_model=self._dynamics_model(sizes),
             integrator=integrator,

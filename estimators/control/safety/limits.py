@@ -84,8 +84,8 @@ class Limits(HasConstants):
     def _quantities(self, known: Array, action: Array) -> Array:
         """The next state, the next signals, the constraints, and those taken at the next state."""
         system, n = self.system, self.system.n_states
-        x, now, following = known[:, :n], known[:, n : n + system.n_signals], known[:, n:]
-        following = following[:, system.n_signals :]
+        middle = n + system.n_signals
+        x, now, following = known[:, :n], known[:, n:middle], known[:, middle:]
         after = system.step(x, action, now)
         parts = [after, following, system.constraint_values(x, action, now)]
         if system.state_only_constraints.any():
@@ -98,15 +98,14 @@ class Limits(HasConstants):
         system, n, m = self.system, self.system.n_states, self.system.n_constraints
         ahead = system.state_only_constraints
         own = np.hstack([np.diag(~ahead), np.diag(ahead)])[:, : 2 * m if ahead.any() else m]
-        lower, upper = system.lower, system.upper
-        bounds = np.block([[-np.eye(n), lower.selector], [np.eye(n), -upper.selector]])
-        matrix = np.zeros((2 * n + m, bounds.shape[1] + own.shape[1]))
-        matrix[: 2 * n, : bounds.shape[1]], matrix[2 * n :, bounds.shape[1] :] = bounds, own
-        offset = np.concatenate([lower.offset, -upper.offset, np.zeros(m)])
-        finite = np.isfinite(offset)
-        owners = np.concatenate([np.arange(n), np.arange(n + m)])[finite]
-        scales = self.scales[owners]
-        return matrix[finite] / scales[:, None], offset[finite] / scales, owners
+        parts = [(np.zeros((m, n + system.n_signals)), np.zeros(m), n + np.arange(m))]
+        for sign, bound in ((1.0, system.upper), (-1.0, system.lower)):
+            states = np.flatnonzero(np.isfinite(bound.offset))
+            rows = np.hstack([states[:, None] == np.arange(n), -bound.selector[states]])
+            parts.insert(0, (sign * rows, -sign * bound.offset[states], states))
+        matrix, offset, owners = map(np.concatenate, zip(*parts, strict=True))
+        matrix = np.hstack([matrix, np.pad(own * 1.0, ((len(matrix) - m, 0), (0, 0)))])
+        return matrix / self.scales[owners, None], offset / self.scales[owners], owners
 
     @cached_property
     def _constant_slopes(self) -> np.ndarray | None:

@@ -20,6 +20,7 @@ SWITCHED: dict[str, Any] = {
     "lt": lambda a, b: (b - a, 0, 1),
     "le": lambda a, b: (a - b, 1, 0),
 }
+COMPARISONS = ("lt", "le")
 
 
 class _Dependence(NamedTuple):
@@ -45,20 +46,23 @@ class Pieces:
         needs itself, and otherwise only earlier modes.
     curved : ndarray of bool, of shape (n_results,)
         The results that are not affine even then.
+    jumps : ndarray of bool, of shape (n_switches,)
+        The switches of comparisons, at which a result may jump.
     """
 
     needs: np.ndarray
     curved: np.ndarray
+    jumps: np.ndarray
     slopes: TensorGraph | None = None
 
     @property
     def n_switches(self) -> int:
-        return self.needs.shape[1] - len(self.curved)
+        return len(self.jumps)
 
     @classmethod
     def affine(cls, n_integers: int, n_results: int) -> Self:
         """The one piece of a formula that is affine everywhere."""
-        return cls(np.zeros((n_integers, n_results), bool), np.zeros(n_results, bool))
+        return cls(*(np.zeros(shape, bool) for shape in ((n_integers, n_results), n_results, 0)))
 
     @classmethod
     def read(cls, graph: Graph, n_inputs: int, n_integers: int) -> Self:
@@ -81,6 +85,7 @@ class Pieces:
         return cls(
             needs.reshape(len(bits), len(masks)),
             np.array([result.curved for result in results]),
+            np.array([graph.nodes[node].op in COMPARISONS for node in switches], dtype=bool),
             TensorGraph(_with_slopes(graph, switches, n_inputs + n_integers)),
         )
 
@@ -120,7 +125,7 @@ def _dependences(
         if op in SWITCHED and (inner & continuous or inner.bit_count() > 1):
             modes |= 1 << (n_integers + len(kinks))
             kinks.append(index)
-            found.append(_Dependence(0 if op in ("lt", "le") else inputs, modes))
+            found.append(_Dependence(0 if op in COMPARISONS else inputs, modes))
         elif inner & continuous:
             found.append(_Dependence(inputs, modes, True))
         else:

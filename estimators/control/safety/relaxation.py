@@ -12,6 +12,8 @@ from ltof_gym import ops
 
 #: A correction keeps this share of a limit's scale from it, against rounding error.
 SPARE = 1e-9
+#: It keeps this far from a jump, whose side single precision must not mistake.
+JUMP_SPARE = 2e-6
 #: Violations that differ by less than this share of a scale count as equal.
 TOLERANCE = 5e-7
 #: Beside limits that weigh at most 1, these rank the terms: the inputs' own limits come first,
@@ -84,9 +86,10 @@ class Relaxation:
         # A switch that is off keeps its value negative, and one that is on keeps it positive.
         sides = (1 - 2 * node[:, 0, k:]) / slopes[..., m:].abs().sum(1).clamp(min=1 / HUGE)
         units = torch.cat([torch.ones_like(values[:, :m]), sides], 1)
+        spare = np.concatenate([np.full(m, SPARE), JUMP_SPARE * self.limits.pieces.jumps])
         box = (lower - point) / self.scale, (point - upper) / self.scale
         faces = point @ self.faces - self.ceilings
-        residuals = [torch.zeros_like(point), *box, faces, values * units + SPARE]
+        residuals = [torch.zeros_like(point), *box, faces, values * units + ops.like(spare, node)]
 
         n_own, nearness = self.own_slopes.shape[2], NEARNESS_WEIGHT * self.lengths
         weights = np.pad(self.limits.weights, (0, sides.shape[1]), constant_values=BORDER_WEIGHT)
@@ -102,7 +105,9 @@ class Relaxation:
         return self.Solution(
             action,
             torch.cat([action[:, self.n_inputs :], (best[:, n_own + m :] > 0).to(node.dtype)], 1),
-            ((best[:, n_own:] - TOLERANCE).relu() * weights).sum(1, True),
+            ((best[:, n_own:] - ops.like(TOLERANCE + 2 * spare, node)).relu() * weights).sum(
+                1, True
+            ),
             holds[:, :m],
             point,
             self.violation(values[:, :m] * holds[:, :m]),
