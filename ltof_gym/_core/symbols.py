@@ -30,5 +30,10 @@ class Symbols(np.ndarray):
     __or__ = __ror__ = _operator("logic_or")
     __invert__ = _operator("logic_not")
 
+    def clip(self, min: Any = None, max: Any = None) -> Any:  # type: ignore[override]
+        """As on arrays and tensors, so that a formula may call it."""
+        raised = self if min is None else apply_to_symbols("fmax", self, min)
+        return raised if max is None else apply_to_symbols("fmin", raised, max)
+
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else array.view(Symbols)

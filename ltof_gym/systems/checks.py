@@ -53,7 +53,9 @@ def check_system(system: ControlSystem) -> None:
     ValueError
         With the first fault, and how to mend it.
     """
-    require_formulas(system, symbols=True)
+    require_system(system)
+    _check_formulas(system, symbols=True, everywhere=True)
+    _check_constraints(system)
     x, _, action, signals = probe_rows(system)
     signals = _example_signals(system, signals)
     system.require_accurate(np.hstack([x, system.actions.limit(action), signals]))
@@ -63,10 +65,8 @@ def check_system(system: ControlSystem) -> None:
 def require_formulas(system: ControlSystem, symbols: bool = False) -> None:
     """Raise an error for the first formula that can't be trained through, or made `symbols`."""
     require_system(system)
-    system.derived(_check_formulas)
-    if symbols:
-        system.derived(_check_graphs)
-    system.derived(_check_constraints)
+    _check_formulas(system, symbols, everywhere=False)
+    _check_constraints(system)
 
 
 def _formulas(system: ControlSystem) -> list[Formula]:
@@ -77,28 +77,31 @@ def _formulas(system: ControlSystem) -> list[Formula]:
     return [formula for formula in found if isinstance(formula, Formula)]
 
 
-def _check_formulas(system: ControlSystem, symbols: bool = False) -> None:
+def _check_formulas(system: ControlSystem, symbols: bool, everywhere: bool) -> None:
+    """Try each formula on plausible rows. Unless `everywhere`, those outside its domain pass."""
     sizes = system.sizes
     widths = (sizes.states, sizes.inputs, sizes.integers, sizes.disturbances)
     # Shapes come first, because the rows for the other checks are drawn through the dynamics.
     for formula in _formulas(system):
         with explained(formula.name, "NumPy arrays", f"Arguments have one row a case. {USE_OPS}"):
             formula.on_rows(*(np.ones((3, width)) for width in widths))
+    x, _, action, signals = probe_rows(system)
+    u, delta = np.hsplit(system.actions.limit(action), [sizes.inputs])
+    d = _example_signals(system, signals)[:, : sizes.disturbances]
     for formula in _formulas(system):
-        x, _, action, signals = probe_rows(system)
-        u, delta = np.hsplit(system.actions.limit(action), [sizes.inputs])
-        d = _example_signals(system, signals)[:, : sizes.disturbances]
-        check_formula(
-            *(formula.name, formula.on_rows, {"x": x, "u": u, "delta": delta, "d": d}),
-            formula.shape,
-            differentiated=["x", "u", "delta"],
-            domain_advice="If it never gets there, say so in the bounds and signal_ranges.",
-            symbols=symbols,
-        )
-
-
-def _check_graphs(system: ControlSystem) -> None:
-    _check_formulas(system, symbols=True)
+        rows = {"x": x, "u": u, "delta": delta, "d": d}
+        if not everywhere:
+            with np.errstate(all="ignore"):
+                results = formula.on_rows(*(part.copy() for part in rows.values()))
+            inside = np.isfinite(results).reshape(len(x), -1).all(1)
+            rows = {name: part[inside] for name, part in rows.items()}
+        if len(rows["x"]):
+            check_formula(
+                *(formula.name, formula.on_rows, rows, formula.shape),
+                differentiated=["x", "u", "delta"],
+                domain_advice="If it never gets there, say so in the bounds and signal_ranges.",
+                symbols=symbols,
+            )
 
 
 def _check_constraints(system: ControlSystem) -> None:

@@ -17,6 +17,7 @@ from ltof_gym._core.graph import Graph
 from ltof_gym.envs import ControlEnv, ControlVectorEnv
 from ltof_gym.plots import plot_closed_loop
 from ltof_gym.systems import ControlSystem, LinearSystem, check_system
+from ltof_gym.systems.checks import require_formulas
 
 BOX = {"n_states": 1, "n_inputs": 1, "input_bounds": (-1, 1), "state_bounds": (-2, 2), "Q": 1}
 
@@ -63,7 +64,7 @@ def test_a_run_and_an_episode_charge_every_term():
         lambda x, u: ops.where((x > 0.5) | ~(u <= x), 0, x) + u,
         lambda x, u: (1 - (x < 0)) * x + 0.1 * ((x > u) & (u != 0.3)) + u,
         lambda x, u: ops.stack([ops.stack([x[:, 0], 2.0, u[:, 0]]).sum(-1)]),
-        lambda x, u: ops.clip(0.5, x, 3) + ops.maximum(0, u) + ops.sqrt(2.0) * abs(x),
+        lambda x, u: ops.clip(0.5, x, 3) + ops.maximum(0, u) + x.clip(0) + ops.sqrt(2.0) * abs(x),
         lambda x, u: ops.where(np.array([True]), x, 0.0) + ops.minimum(x > 0, 0.3) * u,
     ],
 )
@@ -133,7 +134,7 @@ def test_the_ranges_of_a_graph_enclose_its_values(make):
         ({"cost": lambda x, *_: (x**2).sum()}, {}, r"cost must return shape \(3,\)"),
         ({"cost": lambda x, *_: np.exp(x[:, 0])}, {}, "cost fails on torch"),
         ({"cost": lambda x, *_: x[:, 0] if x[0, 0] > 0 else -x[:, 0]}, {}, "cost mixes rows"),
-        ({"cost": lambda x, *_: x.clip(0)[:, 0]}, {}, "cost fails on a solver's symbols"),
+        ({"cost": lambda x, *_: x.round()[:, 0]}, {}, "cost fails on a solver's symbols"),
         ({"constraints": lambda x, *_: x[:, 0]}, {}, r"constraints must return shape \(3, any\)"),
         ({"constraints": lambda x, u, *_: [x, u]}, {}, "constraints must return an array"),
         ({"constraints": lambda x, u, *_: 2 - u**2}, {}, "No action can meet row 0"),
@@ -148,6 +149,13 @@ def test_the_ranges_of_a_graph_enclose_its_values(make):
 def test_a_faulty_formula_is_named(formulas, options, message):
     with pytest.raises(ValueError, match=message):
         check_system(plant(formulas, **options))
+
+
+def test_training_takes_a_formula_that_is_defined_only_where_the_plant_goes():
+    system = plant({"dynamics": lambda x, u, *_: ops.sqrt(x) + u})
+    require_formulas(system, symbols=True)
+    with pytest.raises(ValueError, match="dynamics is not finite at x="):
+        check_system(system)
 
 
 def test_a_symbol_that_became_a_number_is_noticed():

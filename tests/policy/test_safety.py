@@ -3,18 +3,22 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp
+from scipy.optimize import linprog
 
 from benchmarks.hybrid_plants import Chillers, ConstrainedBoiler, Home
 from benchmarks.random_plants import random_plant
+from benchmarks.safety_step import (
+    CHILLER_SIGNALS,
+    HOME_SIGNALS,
+    HORIZON,
+    Careless,
+    Trial,
+    many_units,
+)
 from estimators.control.safety.simplex import minimize_hinges
 from estimators.control.safety.step import safeguarded
-from estimators.runtime.runner import Runner
 from ltof_gym import ops
 from ltof_gym.systems import ControlSystem, LinearSystem, building
-from ltof_gym.systems.sampling import memories
-
-HORIZON = 2
 
 
 def limited_plant():
@@ -37,18 +41,6 @@ def limited_plant():
         min_off=2,
         switching_cost=0.01,
         signal_ranges={"d1": (0, 2), "floor": (-0.5, 0.8)},
-    )
-
-
-def many_units():
-    """A million combinations, and a band narrower than the smallest unit."""
-    sizes = np.random.default_rng(0).uniform(0.1, 0.3, 20)
-    return LinearSystem(
-        *(0.9, None, sizes, -1.0),
-        Q=1,
-        state_bounds=(1.0, 1.05),
-        integer_values=[[0, 1]] * 20,
-        signal_ranges={"d1": (0, 5)},
     )
 
 
@@ -93,100 +85,16 @@ class RandomPieces(ControlSystem):
         return ops.stack([self.pieces(x, u, delta, d)[3] - 0.2, x[:, 0] + x[:, 1] - 0.6])
 
 
-class Careless(torch.nn.Module):
-    """Admissible actions that pay no heed to any other limit."""
-
-    def __init__(self, system):
-        super().__init__()
-        self.system, self.memory = system, system.layout(HORIZON).memory_columns
-
-    def forward(self, rows):
-        scales = self.system.scales
-        phase = 1e3 * rows[:, :1] / scales.state[0] * torch.arange(1, len(scales.action) + 1)
-        wanted = torch.tensor(scales.action_center) + torch.tensor(scales.action) * phase.sin()
-        return self.system.actions.admissible(wanted, rows[:, self.memory])
-
-
-class Trial:
-    """Careless actions and their corrections, from states on or near the bounds."""
-
-    def __init__(self, system, n_rows, signals=None):
-        rng, self.system, self.layout = np.random.default_rng(0), system, system.layout(HORIZON)
-        signals = system.sample_signals(2000, rng) if signals is None else signals
-        preview = signals[rng.integers(len(signals), size=(n_rows, HORIZON))]
-        x = system.sample_states(preview[:, 0], rng)
-        sides = system.lower(preview[:, 0]), system.upper(preview[:, 0])
-        bound = np.where(rng.random(x.shape) < 0.5, *sides)
-        bound = np.where(np.isfinite(bound) & (rng.random(x.shape) < 0.6), bound, x)
-        self.rows = self.layout.join(
-            0.98 * bound + 0.02 * x, preview, memories(system, n_rows, rng)
-        )
-        self.module = safeguarded(Careless(system), system, HORIZON, self.rows)
-        self.own = Careless(system)(torch.tensor(self.rows)).numpy()
-        self.runner = Runner(self.module, self.layout.size)
-        self.applied = self.runner(self.rows)
-        self.prices = system.violation_prices(preview[:, 0])
-        self.own_prices = system.constraint_prices(preview[:, 0])
-        self.tolerance = 1e-5 * self.prices @ system.scales.state
-
-        safe = self.violation(self.rows, self.own) == 0
-        np.testing.assert_allclose(self.applied[safe], self.own[safe], atol=1e-9)
-        memory = self.layout.split(self.rows)[2]
-        np.testing.assert_allclose(system.actions.admissible(self.applied, memory), self.applied)
-        self.unsafe = np.flatnonzero(~safe)
-        self.left = self.violation(self.rows, self.applied)
-
-    def violation(self, rows, actions):
-        system, (x, preview, _) = self.system, self.layout.split(rows)
-        after = system.step(x, actions, preview[:, 0])
-        own = np.where(
-            system.state_only_constraints,
-            system.constraint_values(after, actions, preview[:, 1]),
-            system.constraint_values(x, actions, preview[:, 0]),
-        )
-        return system.violation(after, preview[:, 1]) @ self.prices + own.clip(0) @ self.own_prices
-
-    def least_on_a_grid(self, index, n_points):
-        system, row = self.system, self.rows[index]
-        lower, upper = system.actions.bounds(self.layout.split(row)[2])
-        axes = [*np.linspace(lower, upper, n_points).T[: system.n_inputs], *system.integer_values]
-        grid = np.stack(np.meshgrid(*axes), -1).reshape(-1, system.n_actions)
-        return self.violation(np.tile(row, (len(grid), 1)), grid).min()
-
-    def least_by_highs(self, index):
-        """Over the inputs, a binary for each level, and a slack for each state."""
-        system, (x, preview, memory) = self.system, self.layout.split(self.rows[index])
-        n, states, unit = system.n_inputs, system.n_states, system.scales.state
-        levels = np.concatenate([[], *system.integer_values])
-        owner = np.repeat(np.arange(system.n_integers), [len(v) for v in system.integer_values])
-        lower, upper = system.actions.bounds(memory)
-        free, sizes = (
-            system.step(x, np.zeros(system.n_actions), preview[0]),
-            system.scales.action[:n],
-        )
-        push = np.hstack([system.B_u * sizes, system.B_delta[:, owner] * levels]) / unit[:, None]
-        one = np.pad(np.eye(system.n_integers)[:, owner], ((0, 0), (n, states)))
-        faces = np.pad(system.actions.inputs.G * sizes, ((0, 0), (0, len(levels) + states)))
-        rows = [
-            (np.hstack([push, np.eye(states)]), (system.lower(preview[1]) - free) / unit, np.inf),
-            (np.hstack([push, -np.eye(states)]), -np.inf, (system.upper(preview[1]) - free) / unit),
-            (one, 1, 1),
-            (faces, -np.inf, system.actions.inputs.h),
-        ]
-        allowed = (levels >= lower[n:][owner]) & (levels <= upper[n:][owner])
-        size = self.prices @ unit
-        return (
-            size
-            * milp(
-                np.concatenate([np.zeros(n + len(levels)), self.prices * unit / size]),
-                constraints=[LinearConstraint(*row) for row in rows if len(row[0])],
-                integrality=np.repeat([0, 1, 0], [n, len(levels), states]),
-                bounds=Bounds(
-                    np.pad(lower[:n] / sizes, (0, len(levels) + states)),
-                    np.concatenate([upper[:n] / sizes, allowed, np.full(states, np.inf)]),
-                ),
-            ).fun
-        )
+def checked_trial(*arguments):
+    """A trial in which safe actions are unchanged, and all are admissible."""
+    trial = Trial(*arguments)
+    kept = (np.delete(actions, trial.unsafe, 0) for actions in (trial.applied, trial.own))
+    np.testing.assert_allclose(*kept, atol=1e-9)
+    memory = trial.layout.split(trial.rows)[2]
+    np.testing.assert_allclose(
+        trial.system.actions.admissible(trial.applied, memory), trial.applied
+    )
+    return trial
 
 
 def test_the_simplex_method_agrees_with_highs():
@@ -204,10 +112,10 @@ def test_the_simplex_method_agrees_with_highs():
 @pytest.mark.parametrize("make", [building, limited_plant, many_units, (0, 2), (3, 0), (2, 2)])
 def test_a_linear_plant_violates_as_little_as_highs_allows(make):
     if callable(make):
-        trial = Trial(make(), 120)
+        trial = checked_trial(make(), 120)
     else:
         plant = random_plant(1, n_states=4, n_inputs=make[0], n_integers=make[1])
-        trial = Trial(plant.system, 120, plant.train)
+        trial = checked_trial(plant.system, 120, plant.train)
     picked = trial.unsafe[:20]
     least = np.array([trial.least_by_highs(index) for index in picked])
     assert (least == 0).sum() >= 3
@@ -217,7 +125,7 @@ def test_a_linear_plant_violates_as_little_as_highs_allows(make):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_action_on_a_grid_beats_that_for_a_piecewise_linear_plant(seed):
-    trial = Trial(RandomPieces(seed), 60)
+    trial = checked_trial(RandomPieces(seed), 60)
     assert not trial.module.limits.pieces.curved.any()
     least = np.array([trial.least_on_a_grid(index, 21) for index in trial.unsafe])
     assert (least == 0).sum() >= 3
@@ -228,8 +136,7 @@ def test_no_action_on_a_grid_beats_that_for_a_piecewise_linear_plant(seed):
 
 
 def test_the_home_keeps_its_battery_and_its_grid_limit():
-    signals = np.random.default_rng(0).uniform([-3, 5, 0.2, 0], [7, 25, 0.5, 0.1], (100, 4))
-    trial = Trial(Home(), 100, signals)
+    trial = checked_trial(Home(), 100, HOME_SIGNALS)
     least = np.array([trial.least_on_a_grid(index, 601) for index in trial.unsafe])
     assert 5 < (least == 0).sum() < len(least) - 5
     assert not trial.left[trial.unsafe][least == 0].any()
@@ -237,14 +144,14 @@ def test_the_home_keeps_its_battery_and_its_grid_limit():
 
 
 def test_the_switch_stays_where_the_firing_rate_can_follow_it():
-    trial = Trial(ConstrainedBoiler(), 100)
+    trial = checked_trial(ConstrainedBoiler(), 100)
     inside = np.abs(trial.rows[:, 0] - 5) < 4
     (fire, on), applied = trial.own[inside].T, trial.applied[inside]
     np.testing.assert_allclose(applied, np.column_stack([on * fire.clip(0.3), on]), atol=1e-8)
 
 
 def test_a_smooth_plant_is_corrected_and_never_made_worse():
-    trial = Trial(Chillers(2), 300, np.random.default_rng(0).uniform(50, 1000, (100, 2)))
+    trial = checked_trial(Chillers(2), 300, CHILLER_SIGNALS)
     least = np.array([trial.least_on_a_grid(index, 5) for index in trial.unsafe])
     assert (least == 0).sum() >= 5
     assert not trial.left[trial.unsafe][least == 0].any()
@@ -257,12 +164,14 @@ def test_a_limit_that_is_flat_at_the_proposal_is_still_met():
         def dynamics(self, x, u, delta, d):
             return 0.5 * x + ops.relu(u) ** 2
 
-    trial = Trial(DeadZone(n_states=1, n_inputs=1, input_bounds=(-1, 1), state_bounds=(1, 2)), 50)
+    trial = checked_trial(
+        DeadZone(n_states=1, n_inputs=1, input_bounds=(-1, 1), state_bounds=(1, 2)), 50
+    )
     assert (trial.own[trial.unsafe] < 0).any() and not trial.left.any()
 
 
 def test_the_largest_floats_get_an_admissible_action():
-    trial, system = Trial(building(), 5), building()
+    trial, system = checked_trial(building(), 5), building()
     for signs in itertools.product([-1e300, 1e300], repeat=2):
         action = trial.runner(np.array([[1.0, signs[0], *[signs[1]] * 4]]))
         np.testing.assert_allclose(system.actions.admissible(action), action)

@@ -120,13 +120,13 @@ class Limits(HasConstants):
     @cached_property
     def _steerable(self) -> np.ndarray:
         if self._constant_slopes is not None:
-            return self._constant_slopes.any(1)
+            return np.count_nonzero(self._constant_slopes, 1) > 0
         matrix = self._all_limits[0]
         if not len(matrix):
             return np.zeros(0, bool)
         self.system.graph("step")  # Its error names the formula.
         moved = self._graph(self._quantities).depends_on(range(self.system.n_actions))
-        return matrix[:, moved].any(1)
+        return np.count_nonzero(matrix[:, moved], 1) > 0
 
     _matrix = property(lambda self: self._all_limits[0][self._steerable])
     _offset = property(lambda self: self._all_limits[1][self._steerable])

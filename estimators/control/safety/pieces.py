@@ -62,7 +62,8 @@ class Pieces:
     @classmethod
     def affine(cls, n_integers: int, n_results: int) -> Self:
         """The one piece of a formula that is affine everywhere."""
-        return cls(*(np.zeros(shape, bool) for shape in ((n_integers, n_results), n_results, 0)))
+        needs = np.zeros((n_integers, n_results), bool)
+        return cls(needs, np.zeros(n_results, bool), np.zeros(0, bool))
 
     @classmethod
     def read(cls, graph: Graph, n_inputs: int, n_integers: int) -> Self:
@@ -137,7 +138,8 @@ def _with_slopes(graph: Graph, switches: list[int], n_actions: int) -> Graph:
     """From ``[row, low, high]`` to the results, the switches' values, and their slopes."""
     row = casadi.SX.sym("row", graph.n_inputs + 2 * len(switches))
     places = {node: graph.n_inputs + place for place, node in enumerate(switches)}
-    nodes, tests = [], []
+    nodes: list[Any] = []
+    tests = []
     for index, (op, args, value) in enumerate(graph.nodes):
         operands = [nodes[argument] for argument in args]
         if not args:

@@ -63,14 +63,9 @@ class Loop:
         solves, noise = isinstance(self.policy, RecedingHorizon), None
         if self.sensors.is_noisy:
             noise = self.sensors.read(np.zeros((n_runs, n_steps, self.layout.n_states)), self.rng)
-        alone = solves or self.is_stateful
-        jobs = [
-            [
-                part if part is None else part[g]
-                for part in (starts, signals, previews, errors, noise)
-            ]
-            for g in ([slice(i, i + 1) for i in range(n_runs)] if alone else [slice(None)])
-        ]
+        alone, arrays = solves or self.is_stateful, (starts, signals, previews, errors, noise)
+        groups = [slice(i, i + 1) for i in range(n_runs)] if alone else [slice(None)]
+        jobs = [tuple(None if array is None else array[g] for array in arrays) for g in groups]
         # Threads would share a Controller's state.
         parts = parallel_map(self._advance, jobs, n_jobs if solves else None, "simulating")
         results, seconds, statuses = (np.concatenate(part) for part in zip(*parts, strict=True))
