@@ -17,8 +17,9 @@ from ltof_gym.solvers.native.projector import Projector
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.structure import fits_dense
 
-#: Multiplications for one row's projection: about a third of a millisecond.
-MAX_TRAINING_WORK = 2e6
+#: Multiplications for one row's projection: about a third of a millisecond, or on a large problem
+#: what the network itself spends on each variable.
+MAX_TRAINING_WORK, NETWORK_WORK = 2e6, 1_000
 #: Newton's method on the dual takes this many rows, however many variables and bounds there are.
 FEW_ROWS = 64
 
@@ -84,8 +85,8 @@ class PolytopeLayer(CompletionLayer):
         if 0 < count <= active / 4:
             self.few_rows = FewRows(region, units.scale)
             work = 50 * count * (problem.n_variables + count**2)
-        self.is_cheap = bool(work < MAX_TRAINING_WORK)
-        if MAX_TRAINING_WORK / 20 < work < MAX_TRAINING_WORK:
+        self.is_cheap = bool(work < max(MAX_TRAINING_WORK, NETWORK_WORK * problem.n_variables))
+        if self.is_cheap and work > MAX_TRAINING_WORK / 20:
             self.batch_size = 32
 
     @property
