@@ -1,64 +1,19 @@
 """A decision problem as one-step episodes: see the features, decide, and pay the true cost."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ltof_gym._core.arrays import as_array
 from ltof_gym._core.settings import as_count, require_known
-from ltof_gym.metrics import assess, penalty, violation_prices
+from ltof_gym.envs._decisions import DecisionEpisodes
+from ltof_gym.envs._seeds import split_seed
 from ltof_gym.problems.base import Problem
 
 MAX_VALUES = 200_000_000
-
-
-class _Episodes:
-    """The data and the rules, shared by the single and the batched environment."""
-
-    def __init__(self, problem: Problem, X: Any, y: Any, regret: bool) -> None:
-        self.problem, self.regret = problem, regret
-        self.params = problem.check_parameters(X if y is None else y).copy()
-        self.features = self.params if y is None else as_array(X, "X", (None, None))
-        if not len(self.features) or len(self.features) != len(self.params):
-            raise ValueError(
-                f"X and y need the same number of rows, at least one, but have "
-                f"{len(self.features)} and {len(self.params)}."
-            )
-        # Known parameters in linear constraints are part of what makes an action admissible.
-        self.sees_parameters = y is None and problem.is_polyhedral
-        uncertain = np.concatenate([*problem.uncertain_constraints, [False] * problem.n_variables])
-        self.enforced = ~uncertain | self.sees_parameters
-        judge = problem.first_stage or problem
-        self.prices = 0.0 if self.enforced.all() else violation_prices(judge, self.params)
-
-        lowest, highest = self.features.min(0), self.features.max(0)
-        self.observation_space = Box(lowest - 1, highest + 1, dtype=np.float64)
-        upper = np.minimum(problem.upper, problem.simplex_total or np.inf)
-        self.action_space = Box(problem.lower, upper, dtype=np.float64)
-
-    def play(self, rows: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
-        problem, params = self.problem, self.params[rows]
-        cost, violations = problem.cost_and_violations(actions, params)
-        moved = violations[:, self.enforced].max(1) > 0
-        if moved.any():
-            nearest = problem.nearest(
-                actions[moved], params[moved] if self.sees_parameters else None
-            )
-            actions[moved] = nearest.require_solved("Finding an admissible action").x
-            cost[moved], violations[moved] = problem.cost_and_violations(
-                actions[moved], params[moved]
-            )
-        judge, chosen = problem.realized(actions, params)
-        if chosen is not actions:
-            cost, violations = judge.cost_and_violations(chosen, params)
-        info = {"action": actions, "projected": moved, "violation": violations.max(1)}
-        if self.regret:
-            info["regret"] = assess(problem, actions, params).regret
-        return -cost - penalty(problem, violations, self.prices), info
 
 
 class DecisionEnv(gymnasium.Env):
@@ -66,15 +21,17 @@ class DecisionEnv(gymnasium.Env):
 
     The reward is the negative cost under that row's true parameters, less the price of any
     violated constraint that holds unknown parameters. An action that breaks another constraint is
-    replaced by the nearest one that doesn't. `info` has the ``action`` applied, whether it was
-    ``projected``, and the worst ``violation``.
+    replaced by the nearest one that doesn't. Recourse variables take their best value,
+    whatever the action says. `info` has the ``action`` applied, whether it was ``projected``, and
+    the worst ``violation``.
 
     Parameters
     ----------
     problem : Problem
     X : array-like of shape (rows, n_features)
-    y : array-like of shape (rows, n_parameters), optional
-        The true parameters. Without it, `X` holds them.
+        Any known parameters are its last columns, or in a table those with their names.
+    y : array-like of shape (rows, n_unknown), optional
+        The true values of the unknown parameters. Without it, `X` holds all the parameters.
     regret : bool, default=False
         Also put the ``regret`` in `info`, at the cost of a reference solve for each new row.
     render_mode : None
@@ -99,7 +56,7 @@ class DecisionEnv(gymnasium.Env):
         render_mode: None = None,
     ) -> None:
         self.problem, self.render_mode = problem, render_mode
-        self._episodes = _Episodes(problem, X, y, regret)
+        self._episodes = DecisionEpisodes(problem, X, y, regret)
         self.observation_space = self._episodes.observation_space
         self.action_space = self._episodes.action_space
         self._row: int | None = None
@@ -121,26 +78,29 @@ class DecisionEnv(gymnasium.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if self._row is None:
             raise gymnasium.error.ResetNeeded("Call reset before step.")
-        actions = as_array(action, "The action", (self.problem.n_variables,))[None]
-        rewards, infos = self._episodes.play(np.array([self._row]), actions)
-        info = {key: value[0] if value.ndim > 1 else value.item() for key, value in infos.items()}
-        return self._episodes.features[self._row].copy(), float(rewards[0]), True, False, info
+        reward, info = self._episodes.play_one(self._row, action)
+        return self._episodes.features[self._row].copy(), reward, True, False, info
 
 
 class DecisionVectorEnv(VectorEnv):
     """`num_envs` copies of `DecisionEnv`, stepped as one array.
 
-    Every step ends every episode, so it returns the next episodes' observations. What the single
-    environment puts in `info` is under ``info["final_info"]``.
+    As in Gymnasium's own vector environments, the step after an episode's end resets that copy: it
+    ignores the action, and pays no reward. Every episode has one step, so every other step is such
+    a reset, unless `autoreset_mode` says otherwise.
 
     Parameters
     ----------
     problem, X, y, regret, render_mode
         As for `DecisionEnv`.
     num_envs : int, default=1
+    autoreset_mode : {"NextStep", "SameStep", "Disabled"}, default="NextStep"
+        With "SameStep", every step decides and returns the next episodes' observations, and the
+        finished ones' `info` is under ``info["final_info"]``. That is twice as fast, but some of
+        Gymnasium's wrappers refuse it.
+    max_episode_steps : int, optional
+        Has no effect on episodes of one step.
     """
-
-    metadata: ClassVar[dict[str, Any]] = {"autoreset_mode": AutoresetMode.SAME_STEP}  # type: ignore[misc]
 
     def __init__(
         self,
@@ -149,40 +109,70 @@ class DecisionVectorEnv(VectorEnv):
         y: Any = None,
         *,
         num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        max_episode_steps: int | None = None,
         regret: bool = False,
         render_mode: None = None,
     ) -> None:
         self.problem, self.render_mode = problem, render_mode
-        self._episodes = _Episodes(problem, X, y, regret)
+        self._episodes = DecisionEpisodes(problem, X, y, regret)
         width = self._episodes.features.shape[1] + problem.n_parameters + problem.n_variables
         self.num_envs = as_count(num_envs, "num_envs", most=MAX_VALUES // width)
         self.single_observation_space = self._episodes.observation_space
         self.single_action_space = self._episodes.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
+        self.metadata = {"autoreset_mode": AutoresetMode(autoreset_mode)}
         self._rows: np.ndarray | None = None
+        self._ended = np.zeros(self.num_envs, bool)
+        self._generators: dict[int, np.random.Generator] = {}
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        require_known(options or {})
-        self._rows = self.np_random.integers(len(self._episodes.features), size=self.num_envs)
-        return self._episodes.features[self._rows], self._for_all({"row": self._rows.copy()})
+        """Draw a row for each copy, or for those of ``options["reset_mask"]``.
+
+        With a list of seeds, each copy draws the rows that a `DecisionEnv` with its seed does.
+        """
+        shared, own = split_seed(seed, self.num_envs)
+        super().reset(seed=shared)
+        require_known(options := options or {}, "reset_mask")
+        if seed is not None:
+            self._generators = self._generators | own if np.ndim(seed) else {}
+        mask = np.ones(self.num_envs, bool)
+        if self._rows is None:
+            self._rows = np.zeros(self.num_envs, np.int64)
+        elif "reset_mask" in options:
+            mask = np.array(options["reset_mask"], bool)
+        info = self._draw(mask)
+        return self._episodes.features[self._rows], info
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        if self._rows is None:
+        mode, features = self.metadata["autoreset_mode"], self._episodes.features
+        if self._rows is None or (mode is AutoresetMode.DISABLED and self._ended.any()):
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         actions = as_array(actions, "The actions", (self.num_envs, self.problem.n_variables))
-        rewards, played = self._episodes.play(self._rows, actions)
-        final = {
-            "final_obs": self._episodes.features[self._rows],
-            "final_info": self._for_all(played),
-        }
-        observations, info = self.reset()
-        ended = np.ones(self.num_envs, dtype=bool)
-        return observations, rewards, ended, ~ended, info | self._for_all(final)
+        played, rewards, info = ~self._ended, np.zeros(self.num_envs), {}
+        if played.any():
+            rewards[played], results = self._episodes.play(self._rows[played], actions[played])
+            for key, values in results.items():
+                info[key] = np.zeros((self.num_envs, *values.shape[1:]), values.dtype)
+                info[key][played], info[f"_{key}"] = values, played.copy()
+        if mode is AutoresetMode.SAME_STEP:
+            info = {"final_obs": features[self._rows], "final_info": info}
+            info |= {f"_{key}": played.copy() for key in info} | self._draw(played)
+        else:
+            info |= self._draw(self._ended) if self._ended.any() else {}
+            self._ended = played.copy()
+        return features[self._rows], rewards, played, np.zeros(self.num_envs, bool), info
 
-    def _for_all(self, info: dict[str, Any]) -> dict[str, Any]:
-        """`info` with Gymnasium's masks, which say that every environment has each entry."""
-        return info | {f"_{key}": np.ones(self.num_envs, dtype=bool) for key in info}
+    def _draw(self, mask: np.ndarray) -> dict[str, Any]:
+        """Start new episodes in the copies of `mask`, and return their info."""
+        assert self._rows is not None
+        count = len(self._episodes.features)
+        self._rows[mask] = self.np_random.integers(count, size=mask.sum())
+        for index, generator in self._generators.items():
+            if mask[index]:
+                self._rows[index] = generator.integers(count)
+        self._ended = self._ended & ~mask
+        return {"row": self._rows.copy(), "_row": mask.copy()}

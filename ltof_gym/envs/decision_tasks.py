@@ -6,12 +6,12 @@ from typing import Any
 from ltof_gym import datasets
 from ltof_gym.envs.decision import DecisionEnv, DecisionVectorEnv
 
+OWN_OPTIONS = ("num_envs", "regret", "render_mode", "autoreset_mode", "max_episode_steps")
+
 
 def _make(kind: type, dataset: str, **options: Any) -> Any:
     """Options that the environment doesn't take go to the data set, which is seeded by default."""
-    own = {
-        name: options.pop(name) for name in ("num_envs", "regret", "render_mode") if name in options
-    }
+    own = {name: options.pop(name) for name in OWN_OPTIONS if name in options}
     problem, X, y = getattr(datasets, dataset)(**{"random_state": 0, **options})
     return kind(problem, X, y, **own)
 

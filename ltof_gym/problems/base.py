@@ -1,7 +1,7 @@
 """The interface of a parametric optimization problem."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,9 @@ from ltof_gym._core.arrays import as_rows
 from ltof_gym.problems import solving, tolerance
 from ltof_gym.problems.statement import Evaluation as Evaluation
 from ltof_gym.problems.statement import Statement
+from ltof_gym.solvers.batch import solve_rows
 from ltof_gym.solvers.solution import RowSolver, Solution
+from ltof_gym.structure import project_onto_simplex
 
 
 def checked(formula: Callable[..., ops.Array]) -> Callable[..., ops.Array]:
@@ -19,10 +21,13 @@ def checked(formula: Callable[..., ops.Array]) -> Callable[..., ops.Array]:
 
     @wraps(formula)
     def wrapper(self: "Problem", x: Any, params: Any) -> ops.Array:
-        if ops.is_tensor(x) or solving.holds_symbols(x):
+        # An array of objects may also hold a user's plain numbers.
+        symbolic = ops.is_symbolic(x) and any(type(entry).__name__ == "SX" for entry in x.flat)
+        if symbolic or ops.is_tensor(x):
             return formula(self, x, params)
         return formula(self, *self.check_rows(x, params))
 
+    vars(wrapper)["unchecked"] = formula
     return wrapper
 
 
@@ -55,7 +60,7 @@ class Problem(Statement):
         derives one for each constraint from the problem's scale.
     variable_names, parameter_names : sequence of str, optional
     **settings
-        Values for the attributes `tolerance`, `n_starts`, `time_limit` and `gap`.
+        Values for the attributes `tolerance`, `n_starts`, `time_limit`, `gap` and `max_nodes`.
 
     Attributes
     ----------
@@ -73,11 +78,15 @@ class Problem(Statement):
         The seconds that the reference solver may spend on one row, 600 by default.
     gap : float
         The relative gap at which its search over integers stops, 1e-7 by default.
+    max_nodes : int or None
+        If set, that search ends after so many nodes, and its best point has the status "local".
     parameter_bounds : (lower, upper) or None
         The range that estimates of the parameters are held to.
     first_stage : Problem or None
         Where some variables merely follow from the others, the problem over those others.
         Estimators learn that one, and `complete` fills in the rest.
+    first_columns : ndarray or None
+        Where the variables of `first_stage` stand in a decision, if the others are recourse.
     completes_by_formula : bool
         Whether `complete` is tensor code, which can be compiled and exported, or calls a solver.
 
@@ -95,6 +104,7 @@ class Problem(Statement):
     """
 
     first_stage: "Problem | None" = None
+    first_columns: np.ndarray | None = None
     completes_by_formula: bool = True
 
     def cost_and_violations(self, x: np.ndarray, params: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -143,7 +153,17 @@ class Problem(Statement):
         -------
         Solution
         """
-        return solving.solve(self, self.check_parameters(params), n_jobs, cache)
+        params = self.check_parameters(params)
+        solution = self._collect(self.make_solver, params, n_jobs, cache)
+        # Whatever a solver says, its answer must fit the formulas.
+        if (solved := solution.solved).any():
+            cost, violations = self.cost_and_violations(solution.x[solved], params[solved])
+            cost = np.where(violations.any(1), np.nan, cost)
+            solution.objective[solved] = -cost if self.maximize else cost
+            refuted = solved & ~np.isfinite(solution.objective)
+            solution.status[refuted] = "failed"
+            solution.x[refuted] = solution.objective[refuted] = np.nan
+        return solution
 
     def make_solver(self) -> RowSolver:
         """Build the function that solves one row. By default the structure selects it."""
@@ -167,14 +187,23 @@ class Problem(Statement):
         Solution
         """
         if params is not None:
-            return solving.nearest(self, *self.check_rows(x, params))
-        if not self.n_known:
-            return solving.nearest(self, self.check_decisions(x), None)
-        if known is None:
+            rows = np.hstack(self.check_rows(x, params))
+        elif not self.n_known:
+            rows = self.check_decisions(x)
+        elif known is None:
             raise ValueError(f"nearest needs params, or known= for {', '.join(self.known_names)}.")
-        known = as_rows(known, "known", self.n_known, self.known_names)
-        x, params = self.check_rows(x, np.pad(known, ((0, 0), (self.n_unknown, 0))))
-        return solving.nearest(self, x, params, with_parameters=False)
+        else:
+            known = as_rows(known, "known", self.n_known, self.known_names)
+            rows = np.hstack(self.check_rows(x, np.pad(known, ((0, 0), (self.n_unknown, 0)))))
+        x = rows[:, : self.n_variables]
+        if self.simplex_total is None:
+            solution = self._collect(partial(self.make_projector, params is not None), rows)
+        else:
+            moved = project_onto_simplex(x, self.simplex_total)
+            solution = Solution(moved, np.empty(0), np.full(len(x), "optimal"), np.zeros(len(x)))
+        order = 1 if self.integrality.any() else 2
+        solution.objective = np.linalg.norm(solution.x - x, order, axis=1)
+        return solution
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
         """Build the function behind `nearest`. Its row is ``[x, params]``.
@@ -201,3 +230,16 @@ class Problem(Statement):
 
     def require_clear_stages(self) -> None:
         """Raise an error if it is not clear which variables are chosen after the outcome."""
+
+    def _collect(
+        self,
+        build: Callable[[], RowSolver],
+        rows: np.ndarray,
+        n_jobs: int | None = None,
+        cache: bool = False,
+    ) -> Solution:
+        if not len(rows):
+            nothing = np.empty(0)
+            return Solution(np.empty((0, self.n_variables)), nothing, np.empty(0, "U10"), nothing)
+        x, status, seconds = solve_rows(build, rows, n_jobs, cache)
+        return Solution(x.reshape(len(rows), -1), np.full(len(rows), np.nan), status, seconds)

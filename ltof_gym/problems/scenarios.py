@@ -7,7 +7,7 @@ from ltof_gym.problems.base import Problem
 from ltof_gym.problems.cvxpy_model.layout import Layout
 from ltof_gym.problems.reductions.averaging import Averaging
 from ltof_gym.problems.reductions.elastic import Elastic
-from ltof_gym.problems.translated.stages import StagedProblem
+from ltof_gym.problems.translated.problem import CvxpyProblem
 
 
 def sample_average(problem: Problem, count: int, prices: np.ndarray | None = None) -> Problem:
@@ -42,10 +42,12 @@ def sample_average(problem: Problem, count: int, prices: np.ndarray | None = Non
     priced = np.full(len(uncertain), np.inf)
     if prices is not None:
         priced[uncertain] = prices[: len(uncertain)][uncertain]
-    if not isinstance(problem, StagedProblem):
+    if not isinstance(problem, CvxpyProblem):
         return _FormulaAverage(problem, count, priced)
     problem.require_clear_stages()
-    averaging = Averaging(count, problem.first_columns, problem.n_unknown)
+    first = problem.first_columns
+    shared = np.arange(problem.n_variables) if first is None else first
+    averaging = Averaging(count, shared, problem.n_unknown)
     model = averaging.reduce(Elastic(priced).reduce(problem.model))
     scenarios = Layout({"scenario": (count, problem.n_parameters)})
     return problem.derived(model, parameters=scenarios, n_known=0)

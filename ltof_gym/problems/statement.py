@@ -15,7 +15,7 @@ from ltof_gym.problems.dependence import is_affine_in, reads_parameters
 from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 MAX_VARIABLES, MAX_PARAMETERS = 20_000, 1_000_000
-SETTINGS = ("tolerance", "n_starts", "time_limit", "gap")
+SETTINGS = ("tolerance", "n_starts", "time_limit", "gap", "max_nodes")
 STRUCTURE = (
     *("n_variables", "n_parameters", "n_known", "lower", "upper", "integrality", "maximize"),
     *("linear_equalities", "linear_inequalities", "quadratic_cost"),
@@ -39,6 +39,7 @@ class Statement(Frozen):
     n_starts: int = 4
     time_limit: float = 600.0
     gap: float = 1e-7
+    max_nodes: int | None = None
     parameter_bounds: tuple[np.ndarray, np.ndarray] | None = None
     _most_variables = MAX_VARIABLES
 
@@ -133,8 +134,11 @@ class Statement(Frozen):
         return x[:, :0]
 
     def cost(self, x: ops.Array, params: ops.Array) -> ops.Array:
-        """The objective as something to minimize."""
-        objective = self.objective(x, params)
+        """The objective as something to minimize, for checked rows."""
+        # Skips the checks of the arguments that a public `objective` may make.
+        objective = getattr(type(self).objective, "unchecked", type(self).objective)(
+            self, x, params
+        )
         return -objective if self.maximize else objective
 
     def evaluate(self, x: ops.Array, params: ops.Array) -> Evaluation:
@@ -159,6 +163,23 @@ class Statement(Frozen):
     def check_parameters(self, params: Any) -> np.ndarray:
         """`params` as finite float64 rows."""
         return as_rows(params, "params", self.n_parameters, self.parameter_names)
+
+    def whole_parameters(self, X: Any, y: Any) -> np.ndarray:
+        """Checked rows of parameters: `y` and the known ones in `X`; without `y`, `X` itself."""
+        if y is None:
+            return self.check_parameters(X)
+        unknown = as_rows(y, "y", self.n_unknown, self.parameter_names[: self.n_unknown])
+        if len(X) != len(unknown):
+            raise ValueError(f"X and y have {len(X)} and {len(unknown)} rows, not equally many.")
+        if not self.n_known:
+            return unknown
+        if set(self.known_names) <= set(getattr(X, "columns", ())):
+            known = X[self.known_names]
+        else:
+            known = (X.iloc if hasattr(X, "iloc") else np.asarray(X))[:, -self.n_known :]
+        return np.hstack(
+            [unknown, as_rows(known, "X's known part", self.n_known, self.known_names)]
+        )
 
     def check_rows(self, x: Any, params: Any) -> tuple[np.ndarray, np.ndarray]:
         """`x` and `params` as equally many rows. A single row is repeated."""

@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from sklearn.dummy import DummyRegressor
 
 from ltof_gym import metrics
 from ltof_gym.problems import Portfolio, Problem
+from ltof_gym.scorers import make_regret_scorer
 from ltof_gym.structure import LinearConstraints, QuadraticCost, project_onto_simplex
 
 
@@ -66,3 +68,11 @@ def test_what_a_problem_is_built_from_cannot_change():
             setattr(problem, name, 1.0)
     problem.n_starts = 2
     assert Portfolio(**problem.arguments).n_starts == 2
+
+
+def test_regret_says_so_when_it_cannot_be_relative():
+    problem, x, demand = Supply(1.0), [[2.0], [4.0]], [[0.0]]
+    with pytest.warns(metrics.AbsoluteRegretWarning):
+        assert metrics.relative_regret(problem, x, demand) == pytest.approx(3)
+    model = DummyRegressor(strategy="constant", constant=[2.0]).fit([[0.0]], [[0.0]])
+    assert make_regret_scorer(problem, relative=False)(model, x, [[0.0], [1.0]]) == -1.5

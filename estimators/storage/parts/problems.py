@@ -6,7 +6,7 @@ from dataclasses import replace
 from estimators.storage.schema import Fields, Part, Retired
 
 MODEL, TRANSLATED = "ltof_gym.problems.cvxpy_model", "ltof_gym.problems.translated"
-SETTINGS = "tolerance? n_starts? time_limit? gap?"
+SETTINGS = "tolerance? n_starts? time_limit? gap? max_nodes?"
 CVXPY = "model variables parameters convex n_known? maximize violation_price parameter_bounds"
 
 

@@ -1,6 +1,6 @@
 """Solving a second stage for many cases, with the multipliers that give its gradient."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -8,6 +8,8 @@ from scipy import sparse
 from ltof_gym.problems.cvxpy_model.tape import selection
 from ltof_gym.problems.second_stage.program import Coefficients, Program
 from ltof_gym.problems.second_stage.simplex import Pattern, solve_blocks
+from ltof_gym.solvers.checked import solve_checked
+from ltof_gym.solvers.instance import Instance
 from ltof_gym.structure import as_sparse
 
 #: Past this many entries in a block's tableau, HiGHS is faster than the dense simplex method.
@@ -97,8 +99,6 @@ class ProgramSolver:
         shape = len(self.program.lower), len(self.program.is_equality)
         y, multipliers = (np.zeros((len(cases), width)) for width in shape)
         solved = np.zeros(len(cases), bool)
-        from ltof_gym.solvers.checked import solve_checked
-
         for start in range(0, len(cases), together):
             part = slice(start, start + together)
             answer = solve_checked(self._instance(data, upper, cases[part]))
@@ -108,9 +108,7 @@ class ProgramSolver:
                 multipliers[part] = -answer.duals.reshape(len(cases[part]), -1)
         return Optimum(y, multipliers, solved)
 
-    def _instance(self, data: Coefficients, upper: np.ndarray, cases: np.ndarray) -> Any:
-        from ltof_gym.solvers.instance import Instance
-
+    def _instance(self, data: Coefficients, upper: np.ndarray, cases: np.ndarray) -> Instance:
         program, copies = self.program, np.arange(len(cases))[:, None]
         _, linear, quadratic, entries, offset, upper = (
             part[cases % len(part)].ravel() for part in (*data, upper)

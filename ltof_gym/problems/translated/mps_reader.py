@@ -2,6 +2,8 @@
 
 import difflib
 import os
+import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -101,21 +103,29 @@ def from_mps(
 def _read(path: Path) -> Any:
     import highspy
 
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file {path}.")
-    highs, log = highspy.Highs(), []
+    with path.open("rb") as file:
+        is_from_pulp = file.readline(40).strip() == b"*SENSE:Maximize"
+    highs = highspy.Highs()
     highs.setOptionValue("log_to_console", False)
-    highs.cbLogging.subscribe(lambda event: log.append(event.message.strip()))
     # By default HiGHS drops coefficients that are merely in small units, and refuses large ones.
     highs.setOptionValue("small_matrix_value", 1e-12)
     highs.setOptionValue("large_matrix_value", np.inf)
-    status = highs.readModel(str(path))
-    faults = [line for line in log if line.startswith(("ERROR", "WARNING"))]
+    with tempfile.TemporaryDirectory() as folder:
+        highs.setOptionValue("log_file", str(log := Path(folder, "log")))
+        status = highs.readModel(str(path))
+        highs.setOptionValue("log_file", "")
+        lines = log.read_text(errors="replace").splitlines()
+    faults = " ".join(line for line in lines if line.startswith(("ERROR", "WARNING")))
     if status == highspy.HighsStatus.kError or not highs.getNumCol():
         raise ValueError(
-            f"HiGHS can't read a model from {path.name}. It reads MPS and LP files, named .mps or "
-            f".lp, with linear constraints. {' '.join(faults)}"
+            f"HiGHS can't read a model from {path.name}. It reads MPS and LP text, named .mps or "
+            f".lp, with linear constraints. {faults}"
         )
+    if faults:
+        warnings.warn(f"HiGHS says of {path.name}: {faults}", stacklevel=3)
+    if is_from_pulp:
+        # PuLP states the sense in a comment only.
+        highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
     return highs.getModel()
 
 

@@ -10,7 +10,10 @@ from ltof_gym.problems.cvxpy_model.tape import reads
 from ltof_gym.problems.statement import MAX_PARAMETERS, MAX_VARIABLES
 from ltof_gym.problems.translated.problem import CvxpyProblem
 from ltof_gym.problems.translated.stages import StagedProblem
+from ltof_gym.solvers.checked import solve_checked
+from ltof_gym.solvers.instance import Instance, Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
+from ltof_gym.structure import as_sparse
 
 MAX_CONSTRAINTS = 1_000_000
 #: A search for one feasible point that takes longer is left to the reference solver.
@@ -58,21 +61,15 @@ def _require_possible(model: Model, names: list[str]) -> None:
 
 def _require_feasible(problem: CvxpyProblem) -> None:
     """Refuse a model whose constraints can't be met, whatever the parameters."""
-    from scipy.optimize import Bounds, LinearConstraint, milp
-
     fixed = problem.linear_equalities.certain(), problem.linear_inequalities.certain()
     region = Polyhedron(problem.lower, problem.upper, problem.integrality, *fixed)
     start = np.clip(0.0, problem.lower, problem.upper)
     infeasible = False
     if region.n_rows:
-        search = milp(
-            np.zeros(problem.n_variables),
-            integrality=problem.integrality,
-            bounds=Bounds(problem.lower, problem.upper),
-            constraints=LinearConstraint(region.sparse_matrix, *region.row_bounds()),
-            options={"time_limit": FEASIBILITY_SECONDS},
-        )
-        infeasible = search.status == 2
+        n, box = problem.n_variables, (problem.lower, problem.upper)
+        rows = region.sparse_matrix, region.row_bounds()
+        search = Instance(as_sparse((n, n)), np.zeros(n), box, *rows, problem.integrality)
+        infeasible = solve_checked(search, Limits(FEASIBILITY_SECONDS)).status == "infeasible"
     certain = sum(np.count_nonzero(~rows) for rows in problem.uncertain_constraints)
     if not infeasible and problem.convex and not problem.n_known and certain > region.n_rows:
         infeasible = problem.nearest(start).status[0] == "infeasible"

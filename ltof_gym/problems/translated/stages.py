@@ -44,7 +44,7 @@ class StagedProblem(CvxpyProblem):
         return [name for name in self.variables.shapes if name in named]
 
     @cached_property
-    def first_columns(self) -> np.ndarray:
+    def first_columns(self) -> np.ndarray:  # type: ignore[override]
         """The positions in a decision of the variables that are chosen beforehand."""
         positions, later = self.variables.positions(), set(self.recourse)
         return np.concatenate([positions[name] for name in positions if name not in later])
