@@ -58,6 +58,8 @@ def check_system(system: ControlSystem) -> None:
     _check_constraints(system)
     x, _, action, signals = probe_rows(system)
     signals = _example_signals(system, signals)
+    # Near the centre only: a simulation checks the states that are really reached.
+    x = system.scales.state_center + 0.2 * (x - system.scales.state_center)
     system.require_accurate(np.hstack([x, system.actions.limit(action), signals]))
     _check_structure(system, signals.mean(0))
 

@@ -13,6 +13,9 @@ from ltof_gym.systems.formula import Formula
 SUBSTEPS, MAX_SUBSTEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), 1_000
 #: The error that is aimed for, and the most that is accepted, as shares of a step's change.
 ACCURATE, ACCEPTABLE = 1e-3, 2e-2
+#: The shares of the plant's range that are tried in turn. Its far corners may be out of reach.
+SHARES = (1.0, 0.5, 0.2, 0.05, 0.0)
+STIFF_ADVICE = "Shorten sample_time, or replace the fastest states by their steady values."
 
 
 class Integrator(Frozen):
@@ -20,8 +23,8 @@ class Integrator(Frozen):
 
     Where the state enters through a constant matrix ``A``, the step ``x + G derivative(x)`` with
     ``G = integral of exp(A t)`` is exact, however stiff the plant. Otherwise it is the classical
-    Runge-Kutta method, in the fewest equal substeps that are accurate on the rows of `probes`,
-    which are ``[x, action, signals]``.
+    Runge-Kutta method, in the fewest equal substeps that are accurate on the first set of
+    `probes` on which any are. Those are rows ``[x, action, signals]``.
     """
 
     def __init__(
@@ -40,16 +43,14 @@ class Integrator(Frozen):
         """The Runge-Kutta steps in one step of the plant."""
         if self.given_substeps:
             return self.given_substeps
-        for count in SUBSTEPS:
-            if (error := self._error(count, self.probes)) <= ACCURATE:
-                return count
-        if error > ACCEPTABLE:
-            raise ValueError(
-                f"derivative is too stiff for steps of {self.seconds:g} s, or is not finite within "
-                f"the bounds: {count} Runge-Kutta substeps are not accurate. Shorten sample_time, "
-                "replace the fastest states by their steady values, or pass substeps."
-            )
-        return count
+        for rows in self.probes:
+            if (error := self._error(SUBSTEPS[-1], rows)) <= ACCEPTABLE:
+                aim = max(ACCURATE, error)
+                return next(count for count in SUBSTEPS if self._error(count, rows) <= aim)
+        raise ValueError(
+            f"derivative is too stiff for steps of {self.seconds:g} s, or is not finite near the "
+            f"reference: {SUBSTEPS[-1]} Runge-Kutta substeps are not accurate. {STIFF_ADVICE}"
+        )
 
     def require_accurate(self, rows: np.ndarray) -> None:
         """Raise an error unless the step is accurate on these ``[x, action, signals]``."""
@@ -57,7 +58,8 @@ class Integrator(Frozen):
             size = f"is off by {error:.0%} of a step's change" if error < 10 else "diverges"
             raise ValueError(
                 f"The integration of derivative in {self.substeps} substeps {size}. Pass "
-                f"substeps={4 * self.substeps} or more, or shorten sample_time."
+                f"substeps={4 * self.substeps} or more. If that fails, it is too stiff. "
+                + STIFF_ADVICE
             )
 
     @cached_property
@@ -109,9 +111,12 @@ def held_response(A: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray
 
 
 def probes_within(lower: np.ndarray, upper: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """Rows spread between the bounds, or around `usual` where those say nothing of the size."""
+    """Sets of rows: spread between the bounds at first, and then ever nearer to `usual`."""
     center = np.clip(usual, lower, upper)
-    reach = np.where(center != 0, np.abs(center), 1.0)
-    reach[upper - lower < 1e3 * reach] = np.inf
-    low, high = np.maximum(lower, center - reach), np.minimum(upper, center + reach)
-    return np.random.default_rng(0).uniform(low, high, (64, len(center)))
+    near = np.where(center != 0, 0.1 * np.abs(center), 1.0)
+    below, above = (
+        np.minimum(gap, np.maximum(near, np.outer(SHARES, np.where(gap < np.inf, gap, 0.0))))
+        for gap in (center - lower, upper - center)
+    )
+    places = np.random.default_rng(0).random((64, len(center)))
+    return (center - below)[:, None] + (below + above)[:, None] * places

@@ -92,6 +92,23 @@ def test_a_derivative_is_integrated_as_scipy_does(rate, substeps):
         assert system.step(x, u, np.zeros(0)) == pytest.approx(truth.y[:, -1], abs=2e-3)
 
 
+@pytest.mark.parametrize("bounds", [None, (0, [1, 500]), (-9999, 9999)])
+def test_a_reactor_that_could_ignite_far_away_is_integrated_where_it_runs(bounds):
+    def rate(x, u, *_):
+        reaction = 1.2e9 * ops.exp(-8750 / x[:, 1]) * x[:, 0]
+        heating = (350 - x[:, 1] + 2.09 * (u[:, 0] - x[:, 1])) / 60 + 209 * reaction
+        return ops.stack([(1 - x[:, 0]) / 60 - reaction, heating])
+
+    options = {"n_states": 2, "reference": [0.88, 324], "input_bounds": (290, 305)}
+    reactor = plant({"derivative": rate}, **options, state_bounds=bounds, sample_time=6)
+    run, coolant = (
+        simulate(reactor, lambda _: 300.0, None, [0.8, 330], n_steps=20),
+        np.array([[300]]),
+    )
+    truth = solve_ivp(lambda _, x: rate(x[None], coolant)[0], (0, 120), [0.8, 330], rtol=1e-10)
+    np.testing.assert_allclose(run.states[0, -1], truth.y[:, -1], rtol=1e-5)
+
+
 def test_poor_integration_is_refused():
     stiff = {"derivative": lambda x, u, *_: 1e4 * (u - x**3)}
     with pytest.raises(ValueError, match="too stiff.*Shorten sample_time"):
