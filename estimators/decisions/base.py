@@ -206,7 +206,7 @@ class DecisionEstimator(RegressorMixin, BaseEstimator, ABC):
         self.known_, self.encoder_ = y is None, data.encoder
         self.n_features_in_, self.parameter_names_ = data.encoder.n_columns, data.target_names
         self.decision_names_ = decision_names(problem, data.target_names, data.y)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if data.encoder.names:
             self.feature_names_in_ = np.array(data.encoder.names, object)
         settings |= {

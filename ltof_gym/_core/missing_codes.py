@@ -28,7 +28,7 @@ def refuse_missing_codes(
     if not rows.size:
         return
     extremes = np.array([np.fmin.reduce(rows), np.fmax.reduce(rows)])
-    for column in np.flatnonzero(_is_code(extremes, real_values).any(0)):
+    for column in np.flatnonzero(_is_code(extremes, real_values).any(0)).tolist():
         values = rows[:, column]
         others = values[~np.isnan(values) & ~_is_code(values, real_values)]
         if not len(others):
@@ -39,8 +39,8 @@ def refuse_missing_codes(
         below |= (values < 0) & (others.min() >= 0)
         far = (below | (values > others.max() + FAR_ABOVE * spread)) & _is_code(values, real_values)
         for row in np.flatnonzero(far):
-            code, label = f"{values[row]:.17g}", int(column) if columns is None else columns[column]
-            code = min(code, repr(float(values[row])), key=len)
+            code = repr(float(values[row])).removesuffix(".0")
+            label = column if columns is None else columns[column]
             raise ValueError(
                 f"Row {row}, column {label!r} of {name} holds {code}, far from the column's other "
                 f"values ({others.min():g} to {others.max():g}). If it means 'missing', replace it "

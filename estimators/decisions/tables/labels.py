@@ -24,8 +24,8 @@ def decision_names(problem: Problem, labels: list[str], params: np.ndarray) -> l
     if labels == problem.parameter_names[:count] or len(set(labels)) < count:
         return names
     vectors, start = {}, 0
-    for vector, entries in groupby(names, _vector_of):
-        length = len(list(entries))
+    for vector, group in groupby(names, _vector_of):
+        length = len(list(group))
         if vector is not None and length == count:
             vectors[vector] = slice(start, start + count)
         start += length
@@ -53,4 +53,4 @@ def _acted_on(problem: Problem, params: np.ndarray, probed: np.ndarray) -> np.nd
         x = torch.tensor(np.tile(inside, (len(probed), 1)), requires_grad=True)
         cost, *constraints = problem.evaluate(x, torch.tensor(rows))
         slopes.append(row_gradient(cost + torch.cat(constraints, 1).square().sum(1), x).numpy())
-    return ~np.isclose(*slopes, rtol=1e-9, atol=0.0)
+    return ~np.isclose(slopes[0], slopes[1], rtol=1e-9, atol=0.0)
