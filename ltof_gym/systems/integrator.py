@@ -14,7 +14,9 @@ SUBSTEPS, MAX_SUBSTEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64), 1_000
 #: The error that is aimed for, and the most that is accepted, as shares of a step's change.
 ACCURATE, ACCEPTABLE = 1e-3, 2e-2
 #: The shares of the plant's range that are tried in turn. Its far corners may be out of reach.
-SHARES = (1.0, 0.5, 0.2, 0.05, 0.0)
+SHARES = (1.0, 0.5, 0.2, 0.05, 0.0, 0.0)
+#: Each of those ranges reaches at least this share of the usual value to either side of it.
+NEARBY = (0.1, 0.1, 0.1, 0.05, 0.03, 0.01)
 STIFF_ADVICE = "Shorten sample_time, or replace the fastest states by their steady values."
 
 
@@ -113,7 +115,7 @@ def held_response(A: np.ndarray, seconds: float) -> tuple[np.ndarray, np.ndarray
 def probes_within(lower: np.ndarray, upper: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """Sets of rows: spread between the bounds at first, and then ever nearer to `usual`."""
     center = np.clip(usual, lower, upper)
-    near = np.where(center != 0, 0.1 * np.abs(center), 1.0)
+    near = np.where(center != 0, np.outer(NEARBY, np.abs(center)), 1.0)
     below, above = (
         np.minimum(gap, np.maximum(near, np.outer(SHARES, np.where(gap < np.inf, gap, 0.0))))
         for gap in (center - lower, upper - center)
