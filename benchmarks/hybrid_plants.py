@@ -176,21 +176,16 @@ def chiller_loads(count: int, n_days: int, rng: np.random.Generator) -> np.ndarr
 
 
 class Boiler(ControlSystem):
-    """A tank whose boiler is off, or fires at 30 to 100%.
+    """A tank whose boiler is off, or fires at 30 to 100%: the rate is multiplied by the switch."""
 
-    The `constrained` form says so by constraints. The other multiplies the firing rate by the
-    switch, so that every admissible action is allowed.
-    """
-
-    def __init__(self, constrained: bool = False) -> None:
-        self.constrained = constrained
+    def __init__(self, least: float = 0.3) -> None:
         super().__init__(
             state_names=["tank"],
             input_names=["fire"],
             integer_names=["on"],
             disturbance_names=["draw"],
             integer_values=[[0, 1]],
-            input_bounds=(0 if constrained else 0.3, 1),
+            input_bounds=(least, 1),
             state_bounds=(0, 10),
             Q=1,
             reference=5,
@@ -200,12 +195,17 @@ class Boiler(ControlSystem):
         )
 
     def dynamics(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
-        return x + (u if self.constrained else u * delta) - d
+        return x + u * delta - d
 
 
 class ConstrainedBoiler(Boiler):
+    """The same boiler, with the rate tied to the switch by constraints."""
+
     def __init__(self) -> None:
-        super().__init__(constrained=True)
+        super().__init__(least=0.0)
+
+    def dynamics(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
+        return x + u - d
 
     def constraints(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
         return ops.concatenate([0.3 * delta - u, u - delta])
