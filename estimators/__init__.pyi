@@ -1,6 +1,8 @@
 from .comparison import compare as compare
 from .control.baselines.imitation import ImitationPolicy as ImitationPolicy
 from .control.baselines.mpc import MPCPolicy as MPCPolicy
+from .control.controller import Controller as Controller
+from .control.identifier import PlantIdentifier as PlantIdentifier
 from .control.policy import DPCPolicy as DPCPolicy
 from .decisions.baselines.epo import EPORegressor as EPORegressor
 from .decisions.baselines.safety_margins import SafetyMarginRegressor as SafetyMarginRegressor

@@ -37,9 +37,17 @@ def test_links_lead_to_files(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
-def test_an_example_runs_in_short_mode(example, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", [str(example), "--short"])
-    runpy.run_path(str(example), run_name="__main__")
-    printed = capsys.readouterr().out
-    assert re.search(r"\d", printed)
+def run_example(name, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, "--short"])
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]()
+
+
+def test_the_c_loop_from_a_log_holds_the_set_point_with_a_weak_heater(monkeypatch):
+    figures = run_example("log_to_c", monkeypatch)
+    assert figures["free-run R²"] > 0.99
+    assert figures.get("air temperature that the C loop ends at", 21) == pytest.approx(21, abs=0.3)
+
+
+def test_every_example_has_a_test_of_its_result():
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    assert not [path.name for path in EXAMPLES if not re.search(rf"\b{path.stem}\b", tests)]

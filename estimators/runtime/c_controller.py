@@ -42,7 +42,8 @@ void {name}_init({name}_state *state)
 {{
     real input[{n_inputs}], output[{n_outputs}];
     int worst = 0;
-{gather}    for (int i = 0; i < {n_sensors}; i++) input[{n_state} + i] = measurements[i];
+{gather}    for (int i = 0; i < {n_sensors}; i++)
+        input[{n_state} + i] = isinf(measurements[i]) ? (real)1e30 : measurements[i];
     for (int i = 0; i < {n_preview}; i++) input[{n_state} + {n_sensors} + i] = preview[i];
     const int fault = ltof_evaluate(input, output);
     if (fault) return fault;

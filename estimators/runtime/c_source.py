@@ -8,7 +8,7 @@ import numpy as np
 from estimators.runtime import c_kernels
 from estimators.runtime.allocation import allocate
 from estimators.runtime.program import GROUPED, UNARY, Instruction, Program, narrowest
-from ltof_gym.solvers.native.active_set import Faces
+from ltof_gym.solvers.native.active_set import MAX_FACES, Faces
 
 C_TYPES = {"float64": "double", "float32": "float", "int8": "signed char", "int16": "short"}
 C_TYPES |= {"int32": "long", "uint16": "unsigned short"}
@@ -189,7 +189,8 @@ class CFunction:
 
     def projection(self, step: Instruction) -> str:
         faces = step.projector
-        assert isinstance(faces, Faces)
+        if not isinstance(faces, Faces):
+            raise ValueError(f"A Polytope layer exports with at most {MAX_FACES:,} faces.")
         if self.dtype != np.float64:
             raise ValueError("The Polytope layer needs float64 to meet its constraints.")
         count, stride = len(step.operands[1]), faces.rank + 1

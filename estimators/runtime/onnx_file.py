@@ -43,6 +43,8 @@ def export_onnx(estimator: Any, path: str | os.PathLike[str]) -> None:
     ValueError
         If `predict` needs a step that a graph can't hold, such as a solver. It is named.
     """
+    if hasattr(estimator, "_closed_loop"):
+        raise ValueError("A Controller has a state, and exports to C alone. Export its policy.")
     model = to_onnx(exact_program(estimator))
     model.metadata_props.add(key="columns", value=json.dumps(column_names(estimator)))
     write_atomically(path, model.SerializeToString())
@@ -187,6 +189,8 @@ class _Graph:
         if name in GROUPED:
             return self.grouped(step)
         operands = [self.read(operand) for operand in step.operands]
+        if self.constant[np.concatenate(step.operands)].all():
+            operands[0] = self.rows(step.operands[0])
         if name in COMPARISONS:
             return self.node("Cast", self.node(COMPARISONS[name], *operands), to=double)
         if name == "where":

@@ -70,8 +70,16 @@ def _scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> Tensor:
 
 
 def _index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    routes = (index[:, None] == torch.arange(x.shape[dim])).double() * alpha
-    return x + (source.movedim(dim, -1) @ routes).movedim(-1, dim)
+    """Each entry gathers its own terms, padded with zeros, so a sparse product stays sparse."""
+    if not len(index):
+        return x * 1
+    targets, order = index.sort(stable=True)
+    ranks = torch.arange(len(index)) - torch.searchsorted(targets, targets)
+    terms = torch.full((x.shape[dim], int(ranks.max()) + 1), len(index))
+    terms[targets, ranks] = order
+    source = source.movedim(dim, -1)
+    padded = torch.cat([source, source.new_zeros((*source.shape[:-1], 1))], -1)
+    return x + (padded[..., terms].sum(-1) * alpha).movedim(-1, dim)
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:

@@ -99,7 +99,9 @@ class _InTorch:
 
     def step(self, row: Any) -> np.ndarray:
         """The result for one 1-D row."""
-        return self.runner(as_row(row, self.n_inputs, self.names)[None])[0]
+        if not getattr(self.runner.module, "may_be_missing", ()):
+            row = as_row(row, self.n_inputs, self.names)
+        return self.runner(np.asarray(row)[None])[0]
 
 
 class _Native:

@@ -28,10 +28,10 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
     Parameters
     ----------
-    estimator : estimator or Pipeline
+    estimator : estimator, Pipeline or Controller
     path : path-like
     """
-    check_is_fitted(estimator)
+    check_is_fitted(getattr(estimator, "policy", estimator))
     if hasattr(estimator, "cv_results_"):
         raise ValueError("A search holds its scorer and splits. Save its best_estimator_ instead.")
     encoder = Encoder()

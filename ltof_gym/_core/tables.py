@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ltof_gym._core.names import find_columns
 from ltof_gym._core.timestamps import text_clock, time_of_day
 
 #: Loggers jitter, so a step that is off by this share of the sample time is on time.
@@ -126,7 +127,39 @@ def _counted_clock(column: pd.Series, sample_time: float | None) -> Clock | None
     return Clock(pd.Index(column), (values - values[0]) * unit, [], counts)
 
 
-def refuse_long_format(
+def named_columns(
+    frame: pd.DataFrame,
+    names: Sequence[str],
+    name: str,
+    sample_time: float | None,
+    unnamed: bool = False,
+) -> tuple[Clock | None, np.ndarray]:
+    """A table's clock, and its columns of these `names` as floats, with NaN for an empty cell.
+
+    If none of them is there, columns go by position where they are only numbered or where the
+    names are placeholders (`unnamed`).
+    """
+    found = find_columns(list(map(str, frame.columns)), names)
+    clock = find_clock(frame, [frame.columns[at] for at in found if at is not None], sample_time)
+    _refuse_long_format(frame, clock, names, name)
+    rest = [at for at, label in enumerate(frame.columns) if not clock or label not in clock.columns]
+    numbered = list(frame.columns) == list(range(frame.shape[1]))
+    if (unnamed or numbered) and found.count(None) == len(names) == len(rest):
+        found = list(rest)
+    values = np.empty((len(frame), len(names)))
+    for index, (wanted, position) in enumerate(zip(names, found, strict=True)):
+        if position is None:
+            repeated = any(find_columns([str(label)], [wanted]) == [0] for label in frame.columns)
+            raise ValueError(
+                f"{name} has "
+                f"{'more than one' if repeated else 'no'} column {wanted!r}. Its columns are "
+                f"{list(frame.columns[rest])}."
+            )
+        values[:, index] = _numbers(frame.iloc[:, position], clock, name)
+    return clock, values
+
+
+def _refuse_long_format(
     frame: pd.DataFrame, clock: Clock | None, wanted: Sequence[str], name: str
 ) -> None:
     """Refuse a table that has a row for each sensor and time."""
@@ -143,7 +176,7 @@ def refuse_long_format(
             )
 
 
-def column_numbers(column: pd.Series, clock: Clock | None, name: str) -> np.ndarray:
+def _numbers(column: pd.Series, clock: Clock | None, name: str) -> np.ndarray:
     """A column as floats, with NaN for an empty cell, or an error that names a cell of text."""
     numbers = pd.to_numeric(column, errors="coerce")
     wrong = (numbers.isna() & column.notna()).to_numpy() | (column.dtype.kind in "mMc")

@@ -98,32 +98,9 @@ def _from_table(system: Plant, table: Any, name: str) -> tuple[np.ndarray, Calla
 
     from ltof_gym._core import tables
 
-    frame = pd.DataFrame(table)
-    clock = tables.find_clock(frame, system.signal_names, system.sample_time)
-    tables.refuse_long_format(frame, clock, system.signal_names, name)
-    if clock is not None:
-        clock.steps(system.sample_time, name)
-        frame = frame.drop(columns=clock.columns)
-    values = np.empty((len(frame), system.n_signals))
-    for index, position in enumerate(_match(system, list(frame.columns), name)):
-        values[:, index] = tables.column_numbers(frame.iloc[:, position], clock, name)
-    return values, partial(tables.row_name, clock=clock)
-
-
-def _match(system: Plant, columns: list[Any], name: str) -> list[int]:
-    """The position of each signal's column. Case and padding count only to break a tie."""
-    loose = [str(column).strip().casefold() for column in columns]
-    found = [
-        [i for i, column in enumerate(columns) if column == signal]
-        or [i for i, column in enumerate(loose) if column == signal.casefold()]
-        for signal in system.signal_names
-    ]
     unnamed = not system.has_named_disturbances and system.n_signals == system.n_disturbances
-    numbered = columns == list(range(len(columns)))
-    if (unnamed or numbered) and not any(found) and len(columns) == system.n_signals:
-        return list(range(len(columns)))
-    for signal, positions in zip(system.signal_names, found, strict=True):
-        if len(positions) != 1:
-            count = "more than one" if positions else "no"
-            raise ValueError(f"{name} has {count} column {signal!r}. Its columns are {columns}.")
-    return [positions[0] for positions in found]
+    frame, seconds = pd.DataFrame(table), system.sample_time
+    clock, values = tables.named_columns(frame, system.signal_names, name, seconds, unnamed)
+    if clock is not None:
+        clock.steps(seconds, name)
+    return values, partial(tables.row_name, clock=clock)

@@ -1,0 +1,1 @@
+"""What stands between a policy and a real plant: the observer, and the loop around it."""

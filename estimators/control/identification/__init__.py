@@ -1,0 +1,1 @@
+"""Fitting a plant to its log."""
