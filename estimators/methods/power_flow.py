@@ -2,10 +2,12 @@
 
 import numpy as np
 import torch
+from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
-from estimators.feasibility.base import Layer
-from estimators.feasibility.power_flow.layer import PowerFlowLayer, fit_repairer
+from estimators.feasibility.base import Layer, Outcome
+from estimators.feasibility.power_flow.fitting import check_grid
+from estimators.feasibility.power_flow.layer import PowerFlowRepair
 from estimators.methods.base import Method
 from estimators.task.networks import ScaledNetwork
 from estimators.task.parameter_model import estimates
@@ -17,6 +19,8 @@ from ltof_gym._core.settings import as_count
 HIDDEN = (64, 64)
 #: By default, the labels hold about this many values.
 LABEL_VALUES, MIN_LABELS, MAX_LABELS = 300_000, 500, 10_000
+#: A network with more inputs times outputs than this reads only the leading principal components.
+MAX_WEIGHTS, COMPONENTS = 100_000, 32
 
 
 class SelfLabelled(Method):
@@ -37,23 +41,23 @@ class SelfLabelled(Method):
     def train(self, task: Task, layer: Layer) -> nn.Module:
         if self.n_labels is not None:
             as_count(self.n_labels, "n_labels")
-        if isinstance(layer, PowerFlowLayer):
-            repairer = layer.repairer
-        else:
-            repairer = fit_repairer(task, "SelfLabelled")
-        problem = task.problem
+        problem = check_grid(task.problem, "SelfLabelled")
+        labeller = layer if layer.optimizes else PowerFlowRepair().build(task)
         count = self.n_labels or np.clip(
             LABEL_VALUES // problem.n_variables, MIN_LABELS, MAX_LABELS
         )
         parts = []
         for rows in task.indices:
-            rows = rows[: max(1, count * len(rows) // len(task.X))]
-            labels, feasible = repairer.optimize(estimates(task, rows))
-            kept = feasible | ~feasible.any()
+            rows = task.rng.permutation(rows)[: max(1, count * len(rows) // len(task.X))]
+            labels, outcome = labeller.optimize(estimates(task, rows))
+            kept = (outcome != Outcome.FAILED) | (outcome == Outcome.FAILED).all()
             parts.append((task.X[rows[kept]], labels[kept]))
-        labels = parts[0][1]
-        scale = np.maximum(labels.std(0), 1e-3 * (problem.upper - problem.lower))
-        model = task.network("decisions", HIDDEN, Standardize(labels.mean(0), scale))
+        features, labels = parts[0]
+        width = np.nan_to_num(problem.upper - problem.lower, posinf=abs(labels).max())
+        outputs = Standardize(labels.mean(0), np.maximum(labels.std(0), 1e-3 * width + 1e-9))
+        is_wide = features.shape[1] * labels.shape[1] > MAX_WEIGHTS and task.network_recipe is None
+        inputs = _principal_components(features) if is_wide else None
+        model = task.network("decisions", HIDDEN, outputs, inputs)
         training, validation = (
             [model.inputs(torch.tensor(X)).float(), model.outputs(torch.tensor(x)).float()]
             for X, x in parts
@@ -68,6 +72,16 @@ class SelfLabelled(Method):
             weight_decay=0.01,
         )
         return model
+
+
+def _principal_components(rows: np.ndarray) -> nn.Module:
+    """The map to the leading components of the standardized `rows`, the first with variance 1."""
+    standardize = Standardize.of(rows)
+    scaled = standardize(torch.tensor(rows)).numpy()
+    _, sizes, axes = randomized_svd(scaled, min(COMPONENTS, *rows.shape), n_iter=2, random_state=0)
+    projection = nn.Linear(*axes.T.shape, bias=False, dtype=torch.float64).requires_grad_(False)
+    projection.weight.copy_(torch.tensor(axes * np.sqrt(len(rows)) / (sizes[0] or 1.0)))
+    return nn.Sequential(standardize, projection)
 
 
 class _Imitation(Learner):

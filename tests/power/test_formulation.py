@@ -139,3 +139,16 @@ def test_make_acopf_draws_the_stated_loads(seven):
     assert make_acopf(seven, 3, 2)[1].shape == (3, 50)
     with pytest.raises(ValueError, match="share"):
         make_acopf(seven, load_uncertainty=3)
+
+
+def test_make_acopf_draws_again_what_the_grid_cannot_serve(case_text, tmp_path):
+    (tmp_path / "case.m").write_text(case_text.replace("1 250  0", "1 250 180"))
+    problem, _, loads = make_acopf(tmp_path / "case.m", 12, random_state=0)
+    assert problem.solve(0.8 * problem.nominal_loads).status[0] == "infeasible"
+    assert problem.solve(loads).solved.all()
+
+
+def test_a_time_limit_is_reported(case_file):
+    problem = ACOPF(case_file, time_limit=1e-6)
+    solution = problem.solve(problem.nominal_loads)
+    assert solution.status[0] == "time_limit" and np.isnan(solution.x).all()

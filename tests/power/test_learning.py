@@ -11,7 +11,6 @@ from sklearn.linear_model import LinearRegression
 import estimators
 from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
 from estimators.feasibility import PowerFlowRepair
-from estimators.feasibility.power_flow import repairer
 from ltof_gym.datasets import make_acopf, make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.solvers.native import dual_qp
@@ -39,6 +38,9 @@ def test_known_loads_get_feasible_optima_without_ipopt(model, seven, loads):
     result = assess(seven, decisions.x, loads[:40])
     assert set(decisions.status) <= {"network", "restored"}
     assert result.feasible.all() and result.relative_regret() < 1e-4
+    costs = model.report_.validation
+    assert model.report_.repair == "SQP"
+    assert costs["network"] == pytest.approx(costs["optimum"], rel=1e-4)
 
 
 def test_a_larger_grid_gets_them_too(shared_data):
@@ -48,6 +50,16 @@ def test_a_larger_grid_gets_them_too(shared_data):
     assert "solver" not in decisions.status
     assert problem.violation(decisions.x, X[100:]).max() <= 1e-4
     assert assess(problem, decisions.x[:5], X[100:105]).relative_regret() < 2e-4
+
+
+def test_a_grid_of_many_set_points_gets_the_interior_point_method(shared_data):
+    case = shared_data / "pglib" / "pglib_opf_case300_ieee.m"
+    problem, X, _ = make_acopf(case, 60, random_state=0)
+    model = LtOFRegressor(problem, epochs=1, random_state=0).fit(X[:40])
+    decisions = model.decide(X[40:])
+    assert model.report_.repair == "interior point" and set(decisions.status) == {"restored"}
+    assert problem.is_feasible(decisions.x, X[40:]).all()
+    assert assess(problem, decisions.x[:2], X[40:42]).relative_regret() < 2e-5
 
 
 def test_loads_far_from_training_are_solved_or_reported(model, seven):
@@ -110,6 +122,7 @@ def test_margins_beat_planning_for_the_estimate(uncertain, seven):
     assert min(ours.feasible.mean(), margins.feasible.mean()) >= 0.95
     assert max(ours.regret.mean(), margins.regret.mean()) < two_stage.regret.mean() / 3
     assert 1 < tuned.scale_ < 5
+    assert tuned.report_.validation[tuned.report_.chosen] == tuned.validation_costs_.min()
     assert np.array_equal(tuned.compile()(X[0]), tuned.predict(X[:1])[0])
 
 
@@ -119,7 +132,7 @@ def test_wild_features_still_get_admissible_set_points(uncertain, seven):
     assert ((seven.lower <= x) & (x <= seven.upper)).all()
 
 
-def test_misuse_is_named(model, seven, loads, monkeypatch, tmp_path):
+def test_misuse_is_named(model, seven, loads):
     portfolio, X, y = make_portfolio(10, n_assets=3, random_state=0)
     with pytest.raises(ValueError, match="needs an ACOPF problem"):
         LtOFRegressor(portfolio, feasibility="power_flow").fit(X, y)
@@ -127,9 +140,8 @@ def test_misuse_is_named(model, seven, loads, monkeypatch, tmp_path):
         SafetyMarginRegressor(seven).fit(loads)
     with pytest.raises(ValueError, match="PowerFlowRepair can't be exported"):
         model._exact_module()
-    monkeypatch.setattr(repairer, "MAX_SET_POINTS", 3)
-    with pytest.raises(ValueError, match="up to 3 set-points"):
-        LtOFRegressor(seven).fit(loads)
+    with pytest.raises(ValueError, match="no solution for any.*above the capacity of 410 MW"):
+        LtOFRegressor(seven).fit(1000 * loads)
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from estimators import LtOFRegressor
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf import grid, matpower
 
@@ -25,18 +26,29 @@ SAVED_AS = {
     "short cost rows": lambda text: text.replace("1 40 0 0 0", "1 40").encode(),
     "infinite rating": lambda text: text.replace("0.04  0 0", "0.04 Inf 0").encode(),
     "unused field": lambda text: (text + "mpc.areas = [1 10];\nmpc.dcline = [];").encode(),
+    "arithmetic": lambda text: (
+        text.replace("MVA = 100", "MVA = 2 * (7^2 + 1)")
+        .replace("90 30 2", "180/2 sqrt(900) 2")
+        .encode()
+    ),
+    "a branch not taken": lambda text: (
+        text + "fixed = 0;\nif fixed\n k = find(isinf(x) & ...\n y);\n if k, z = 1; end\nend\n"
+    ).encode(),
 }
 FAULTS = [
-    ("2 0 0 2 31 0 0 0", "1 0 0 2 0 0 50 900", "generator 3 .at bus 4.: piecewise linear"),
+    ("2 0 0 2 31 0 0 0", "1 0 0 3 0 0 10 400 50 900", "generator 3 .at bus 4.: the slopes"),
+    ("2 0 0 2 31 0 0 0", "1 0 0 2 50 0 0 900", "generator 3.*rising powers"),
     ("2 0 0 2 31 0 0 0", "2 0 0 9 31 0 0 0", "generator 3.*fewer coefficients"),
     ("    2 0 0 2 31 0 0 0;\n", "", "5 rows for 6 generators"),
-    ("1 40 0 0 0;", "1 40 0 0 0;" + "2 0 0 2 1 0 0 0;" * 6, "reactive power costs"),
-    ("15   0 1 100 1  50  0", "0 -5 1 100 1 0 -20", "dispatchable loads"),
     ("mpc.gencost", "mpc.costs", "mpc.gencost is missing"),
-    ("mpc.version", "mpc.dcline = [10 4 1];\nmpc.version", "DC lines"),
-    ("mpc.gen = ", "mpc.bus(:, 3) = mpc.bus(:, 3) / 1e3;\nmpc.gen = ", "MATLAB code"),
+    ("version = '2'", "version = '1'", "mpc.version is '1'"),
+    ("mpc.version", "mpc.storage = [10 4 1];\nmpc.version", "no support for storage"),
+    ("mpc.gen = ", "mpc = scale_load(2, mpc);\nmpc.gen = ", "scale_load.*MATLAB code"),
+    ("mpc.gen = ", "x = __import__('os');\nmpc.gen = ", "MATLAB code"),
+    ("mpc.gen = ", "mpc.bus(0, 3) = 1;\nmpc.gen = ", "MATLAB code"),
+    ("mpc.gen = ", "for k = 1:7\nmpc.bus(k, 3) = 1;\nend\nmpc.gen = ", "MATLAB code"),
     ("0.02  0.08", "0,02  0,08", "decimal point"),
-    ("0.02  0.08", "0.02  1/12", "row 1 of mpc.branch.*1/12"),
+    ("0.02  0.08", "0.02  x12", "row 1 of mpc.branch.*x12"),
     ("0.02  0.08", "0 0", "branch 1 .10 to 4.: the impedance is zero"),
     ("21 8 ", "21 88 ", "bus 88: named in mpc.branch"),
     ("99 4 ", "21 4 ", "bus 21: the number appears twice"),
@@ -49,10 +61,71 @@ FAULTS = [
 ]
 
 
+# Two buses and a lossless line, so that each optimum is known by hand.
+PAIR = """mpc.baseMVA = 100;
+mpc.bus = [1 3 0 0 0 0 1 1 0 110 1 1.05 0.95; 2 2 100 0 0 0 1 1 0 110 1 1.05 0.95];
+mpc.gen = [1 0 0 99 -99 1 100 1 200 0; 2 0 0 99 -99 1 100 1 200 0];
+mpc.branch = [1 2 0 0.001 0 0 0 0 0 0 1 -360 360];
+mpc.gencost = [2 0 0 2 10 0; 2 0 0 2 20 0];
+"""
+LINE = "mpc.branch(1, 6) = 50; mpc.dcline = [1 2 1 0 0 0 0 1 1 0 30 0 0 0 0 {} {}];"
+BY_HAND = {
+    "piecewise cost": ("mpc.gencost = [1 0 0 3 0 0 60 600 200 4800; 2 0 0 2 20 0];", 600 + 40 * 20),
+    "DC line": (LINE.format(0, 0), 80 * 10 + 20 * 20),
+    "lossy DC line": (LINE.format(1, 0.1), 80 * 10 + 24 * 20),
+    "dear DC line": (LINE.format(0, 0) + "mpc.dclinecost = [2 0 0 3 0.5 0 0];", 600 + 800 + 50),
+    # 20 MVAr are shared 3 to 1, at 0.1 * 15^2 + 0.3 * 5^2.
+    "reactive cost": (
+        "mpc.bus(2, 4) = 20; mpc.branch(1, 4) = 1e-5;"
+        "mpc.gencost = [2 0 0 2 10 0; 2 0 0 2 20 0; 2 0 0 3 0.1 0 0; 2 0 0 3 0.3 0 0];",
+        1000 + 30,
+    ),
+    # The load is worth 20 a MW, but generator 1 has reactive power for only 40 MW of it.
+    "dispatchable load": (
+        "mpc.branch(1, 4) = 1e-5; mpc.gen(1, 4) = 20; mpc.gen(2, [4 5 9 10]) = [0 -50 0 -100];",
+        140 * 10 - 40 * 20,
+    ),
+    "kW and ohms": (
+        "define_constants; mpc.bus(2, PD) = 5e4; mpc.branch(1, BR_X) = 0.121; pf = 0.8;\n"
+        "Vbase = mpc.bus(1, BASE_KV) * 1e3; mpc.bus(:, [PD, QD]) = mpc.bus(:, PD:QD) ./ 1e3;\n"
+        "mpc.branch(:, [BR_R BR_X]) = mpc.branch(:, [BR_R BR_X]) / (Vbase^2 / 1e8);\n"
+        "mpc.bus(:, PD) = mpc.bus(:, PD) * sin(acos(pf));",
+        30 * 10,
+    ),
+}
+#: From PYPOWER 5.1: its power flow on the feeders, and its OPF with a generator for each segment
+#: and each end of a DC line. case9Q's is from SciPy's SLSQP on PYPOWER's admittance matrix.
+ORDINARY = {
+    "case33bw": 78.3535,
+    "case69": 80.5418,
+    "case30pwl": 5835.07,
+    "case9Q": 5301.10,
+    "case_RTS_GMLC": 231530.86,
+}
+
+
 def arrays(problem):
-    form = problem.formulation
-    tables = form.grid.branches.admittance, form.grid.generators.cost, form.grid.nodes.shunt
-    return [*tables, form.ranges, form.bounds, problem.nominal_loads]
+    case = problem.case
+    tables = case.branches.admittance, case.branches.rating, case.costs.polynomial, case.nodes.shunt
+    return [*tables, case.generators.limits, problem.lower, problem.upper, problem.nominal_loads]
+
+
+@pytest.mark.parametrize("feature", BY_HAND)
+def test_a_feature_gives_the_optimum_known_by_hand(feature, tmp_path):
+    statements, cost = BY_HAND[feature]
+    (tmp_path / "pair.m").write_text(PAIR + statements)
+    problem = ACOPF(tmp_path / "pair.m")
+    loads = problem.nominal_loads[None]
+    assert problem.solve(loads).objective[0] == pytest.approx(cost, abs=0.1)
+    x = LtOFRegressor(problem, epochs=1, random_state=0).fit(loads).predict(loads)
+    assert problem.objective(x, loads)[0] == pytest.approx(cost, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_matpowers_own_files_give_their_optima(name, shared_data):
+    problem = ACOPF(shared_data / "matpower" / f"{name}.m")
+    cost = problem.solve(problem.nominal_loads).objective[0]
+    assert cost == pytest.approx(ORDINARY[name], rel=1e-5)
 
 
 @pytest.mark.parametrize("form", SAVED_AS)

@@ -1,10 +1,12 @@
 import copy
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from ltof_gym.datasets import make_acopf
 from ltof_gym.problems import ACOPF
+from ltof_gym.problems.acopf.pandapower_net.tables import dispatched
 
 pp = pytest.importorskip("pandapower")
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
@@ -49,10 +51,12 @@ def run_and_compare(net, problem, loads):
     point, written = problem.operating_point(x, loads), problem.write_decision(net, x, loads)
     pp.runpp(written, numba=False, calculate_voltage_angles=True, init="dc")
     np.testing.assert_allclose(point.vm[0], written.res_bus.vm_pu, atol=1e-6)
-    np.testing.assert_allclose(point.va[0], written.res_bus.va_degree, atol=1e-4)
-    sgens = written.res_sgen[written.sgen.get("controllable", []) == np.ones(len(written.sgen))]
+    turned = (point.va[0] - written.res_bus.va_degree).dropna()
+    np.testing.assert_allclose(turned, turned.iloc[0] * written.gen.slack.any(), atol=1e-4)
     results = [
-        table[["p_mw", "q_mvar"]] for table in (written.res_ext_grid, written.res_gen, sgens)
+        written[f"res_{kind}"].loc[table.index, ["p_mw", "q_mvar"]].fillna(0)
+        * (-1 if kind in ("storage", "load") else 1)
+        for kind, table in dispatched(net).items()
     ]
     np.testing.assert_allclose(np.vstack([point.pg, point.qg]).T, np.vstack(results), atol=1e-4)
     return written
@@ -99,17 +103,70 @@ def test_a_gen_that_is_not_controllable_keeps_its_settings(town):
     assert written.res_gen.loc[0, ["p_mw", "vm_pu"]].tolist() == pytest.approx([0.5, 1.01])
 
 
+@pytest.mark.parametrize("options", [{}, {"trafo_model": "pi"}])
+def test_the_model_is_runpps_whatever_the_converter_assumes(town, options):
+    net = copy.deepcopy(town)
+    pp.create_sgen(net, 9, 1, 2.0, min_q_mvar=-0.1, max_q_mvar=0.1, controllable=False)
+    net.user_pf_options = options
+    problem = ACOPF(net)
+    run_and_compare(net, problem, problem.nominal_loads)
+
+
+def test_storage_flexible_loads_piecewise_costs_and_dc_lines_are_dispatched(town):
+    net, idle = copy.deepcopy(town), {"min_q_mvar": 0, "max_q_mvar": 0, "controllable": True}
+    storage = pp.create_storage(net, 18, 0, 4, min_p_mw=-1, max_p_mw=2, **idle)
+    pp.create_poly_cost(net, storage, "storage", -10)
+    load = pp.create_load(net, 18, 9, min_p_mw=0, max_p_mw=3, **idle)
+    pp.create_pwl_cost(net, load, "load", [[0, 1.25, -90], [1.25, 3, -20]])
+    sides = {f"{side}_q_{end}_mvar": 0 for side in ("min", "max") for end in ("from", "to")}
+    pp.create_dcline(net, 17, 9, 1, 2.0, 0.01, 1, 1, max_p_mw=0.5, **sides)
+    problem = ACOPF(net)
+    written = run_and_compare(net, problem, problem.nominal_loads)
+    # Power costs about 45 here, and more behind the full cable.
+    assert written.res_storage.p_mw[storage] == pytest.approx(-1, abs=1e-5)
+    assert written.res_load.p_mw[load] == pytest.approx(1.25, abs=1e-5)
+    ends = written.res_dcline.loc[0, ["p_from_mw", "p_to_mw"]]
+    assert ends.tolist() == pytest.approx([0.5, -0.48], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "changes"),
+    [
+        ("town", {"branch_status of line 0": 0, "branch_status of line 4": 1}),
+        ("town", {"gen_status of ext_grid 0": 0, "gen_status of gen 1": 1, "gen_cost of gen 1": 5}),
+        ("case9", {"gen_status of ext_grid 0": 0, "gen_max of gen 0": 90}),
+        (
+            "case9",
+            {"branch_status of line 0": 0, "gen_status of ext_grid 0": 0, "gen_cost of gen 1": 9},
+        ),
+    ],
+)
+def test_a_rows_changes_reach_pandapower(town, network, changes):
+    net = town if network == "town" else pp.networks.case9()
+    problem = ACOPF(net, vary=["branch_status", "gen_status", "gen_max", "gen_cost"])
+    row = pd.Series(problem.nominal_parameters, problem.parameter_names, copy=True)
+    row.iloc[: len(problem.nominal_loads)] *= 0.8
+    row.update(changes)
+    written = run_and_compare(net, problem, row)
+    again = ACOPF(written, vary=problem.vary).nominal_parameters
+    np.testing.assert_allclose(again, row, atol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda net: pp.create_dcline(net, 17, 31, 1, 0, 0, 1, 1), "dcline 0"),
+        (lambda net: pp.create_dcline(net, 17, 31, 1, 0, 0, 1, 1), "dcline 0: a set-point needs"),
         (lambda net: pp.create_xward(net, 17, 1, 1, 1, 1, 1, 1, 1), "xward 0"),
-        (lambda net: pp.create_load(net, 17, 1, controllable=True), "load 8: a controllable"),
+        (lambda net: pp.create_load(net, 17, 1, controllable=True), "load 8: a set-point needs"),
         (lambda net: pp.create_load(net, 17, 1, const_z_p_percent=30), "voltage-dependent"),
         (lambda net: pp.create_load(net, 17, np.nan), "load 8: its power is missing"),
         (lambda net: pp.create_load(net, 78, 1), "bus 78: there is a load but no path"),
-        (lambda net: pp.create_pwl_cost(net, 1, "gen", [[0, 5, 1]]), "pwl_cost 0"),
-        (lambda net: pp.create_poly_cost(net, 1, "gen", 1, cq1_eur_per_mvar=1), "reactive"),
+        (lambda net: pp.create_pwl_cost(net, 7, "gen", [[0, 5, 1]]), "pwl_cost 0.*'gen 7'"),
+        (lambda net: pp.create_poly_cost(net, 7, "gen", 1), "poly_cost 4.*'gen 7'"),
+        (lambda net: pp.create_poly_cost(net, 0, "generator", 1), "'generator 0'"),
+        (lambda net: pp.create_pwl_cost(net, 0, "gen", [[0, 5, 1]], check=False), "two costs"),
+        (lambda net: pp.create_pwl_cost(net, 1, "gen", [[0, 1, 1], [2, 5, 2]]), "consecutive"),
+        (lambda net: net.bus.drop(60, inplace=True), "its bus is not in net.bus"),
         (lambda net: pp.create_gen(net, 9, 1), "pg of gen 2: a set-point needs"),
         (lambda net: net.ext_grid.__setitem__("in_service", False), "needs an ext_grid"),
     ],

@@ -1,25 +1,44 @@
 """Feasibility on a power grid: a repair through the power flow, with IPOPT behind it."""
 
-import numpy as np
+import copy
 
-from estimators.feasibility.base import Feasibility, Layer, Outcome
+import numpy as np
+from torch import nn
+
+from estimators.feasibility.base import Feasibility, Layer, Outcome, Restored
 from estimators.feasibility.closed_form import BoxLayer
-from estimators.feasibility.power_flow import sqp
-from estimators.feasibility.power_flow.margins import fit_margins, noise_rows
-from estimators.feasibility.power_flow.repairer import Repairer, check_grid
+from estimators.feasibility.power_flow.fitting import fit_repairer
+from estimators.feasibility.power_flow.interior_point import InteriorPointRepairer
+from estimators.feasibility.power_flow.repairer import (
+    UNSERVABLE,
+    UNSETTLED,
+    VIOLATED,
+    Repairer,
+    Stopping,
+)
+from estimators.task.networks import outputs_of
 from estimators.task.parameter_model import estimates
 from estimators.task.task import Task
 
-OUTCOMES = np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.RESTORED, Outcome.FAILED], np.int8)
+#: By verdict. True loads may be servable where their estimate is not, so those rows get an answer.
+OUTCOMES = {
+    known: np.array([Outcome.NETWORK, Outcome.RESTORED, Outcome.RESTORED, last, last], np.int8)
+    for known, last in ((True, Outcome.FAILED), (False, Outcome.UNCHECKED))
+}
+#: The validation rows on which the repair is calibrated and judged.
+JUDGED_ROWS = 24
+#: The tolerance of a row that the repair left unsettled, and of the optima in the report.
+EXACT = 1e-8
 
 
 class PowerFlowRepair(Feasibility):
-    """Move an `ACOPF` decision until its power flow keeps every limit.
+    """Move an `ACOPF` decision to the cheapest one nearby whose power flow keeps every limit.
 
-    Each step solves a small quadratic program on the limits that are violated or close, and the
-    power flow checks it. With known loads, a row that this can't fix goes to IPOPT. With unknown
-    loads, the repair runs at their estimate, and keeps a safety margin on each limit that `fit`
-    derives from the estimate's errors and the violation price.
+    On a grid of up to 100 set-points where only the loads vary, it takes SQP steps with a Hessian
+    that `fit` learns. On any other it runs a sparse interior-point method from a learned start.
+    With known loads, a row that neither can settle goes to IPOPT. With unknown loads, the repair
+    runs at their estimate, and keeps a safety margin on each limit that `fit` derives from the
+    estimate's errors and the violation price.
 
     Parameters
     ----------
@@ -27,9 +46,20 @@ class PowerFlowRepair(Feasibility):
         Let the steps lower the cost too. Without it, they change as little as they can and
         leave a feasible decision alone, which shows the quality of the network itself.
     tolerance : float, default=3e-4
-        A feasible step that promises to save less than this share of the cost is the last.
+        A feasible SQP step that promises to save less than this share of the cost is the last.
+        The interior-point method stops at a duality gap of a tenth of it.
     max_steps : int, default=25
-        The steps after which a row goes to IPOPT.
+        The most SQP steps. The interior-point method may take four times as many iterations.
+
+    Examples
+    --------
+    >>> from estimators import LtOFRegressor
+    >>> from ltof_gym.datasets import make_acopf
+    >>> problem, loads, _ = make_acopf("case9", n_samples=50, random_state=0)
+    >>> repair = PowerFlowRepair(tolerance=1e-5)
+    >>> model = LtOFRegressor(problem, feasibility=repair, epochs=1).fit(loads)
+    >>> bool(problem.is_feasible(model.predict(loads), loads).all())
+    True
     """
 
     def __init__(
@@ -50,40 +80,69 @@ class PowerFlowRepair(Feasibility):
 
 
 class PowerFlowLayer(BoxLayer):
-    reads_estimate = True
+    reads_estimate = optimizes = True
 
     def __init__(self, task: Task, repairer: Repairer, settings: tuple[float, int, bool]) -> None:
         super().__init__(task)
         self.exact, self.repairer, self.settings = False, repairer, settings
-        self.has_dead_buses = bool((repairer.problem.formulation.load_slot < 0).any())
 
-    def restore(self, x: np.ndarray, params: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def restore(self, x: np.ndarray, params: np.ndarray | None) -> Restored:
         assert params is not None
-        if self.known and self.has_dead_buses:
-            self.problem.check_parameters(params)
-        x, verdicts = self.repairer(x, params, *self.settings)
-        outcome = OUTCOMES[verdicts]
-        if self.known and verdicts.max() >= sqp.UNSETTLED:
-            rows = np.flatnonzero(verdicts >= sqp.UNSETTLED)
-            solution = self.problem.solve(params[rows], cache=False)
-            rows = rows[solution.solved]
-            x[rows], outcome[rows] = solution.x[solution.solved], Outcome.SOLVER
-            x[outcome == Outcome.FAILED] = np.nan
-        elif not self.known:
-            # The true loads may well be servable, so the least violating point is still an answer.
-            outcome[outcome == Outcome.FAILED] = Outcome.UNCHECKED
-        return x, outcome
+        params, stopping = self._checked(params), Stopping(*self.settings)
+        x, verdicts = self.repairer.repair(x, params, stopping)
+        outcome = OUTCOMES[self.known][verdicts]
+        if not self.known or verdicts.max() < UNSETTLED:
+            return Restored(x, outcome)
+        if len(rows := np.flatnonzero((verdicts >= UNSETTLED) & (verdicts != UNSERVABLE))):
+            exact = Stopping(EXACT, stopping.max_steps, True)
+            solved, second = InteriorPointRepairer(self.problem).repair(None, params[rows], exact)
+            x[rows[second < UNSETTLED]] = solved[second < UNSETTLED]
+            outcome[rows[second < UNSETTLED]] = Outcome.RESTORED
+            solution = self.problem.solve(params[rows := rows[second == VIOLATED]], cache=False)
+            x[rows[solution.solved]] = solution.x[solution.solved]
+            outcome[rows[solution.solved]] = Outcome.SOLVER
+        x[outcome == Outcome.FAILED] = np.nan
+        return Restored(x, outcome)
 
+    def optimize(self, params: np.ndarray) -> Restored:
+        x, feasible = self.repairer.optimize(self._checked(params))
+        return Restored(x, np.where(feasible, Outcome.RESTORED, Outcome.FAILED))
 
-def fit_repairer(task: Task, user: str) -> Repairer:
-    """The repair for a task, with safety margins where the loads are unknown."""
-    problem = check_grid(task.problem, user)
-    problem.check_parameters(task.y)
-    repairer = Repairer(problem, task.units.optima, task.units.params)
-    if task.known:
-        return repairer
-    training, validation = task.indices
-    # The estimate's errors on rows it was trained on are too small, so those only fill up.
-    count = noise_rows(problem)
-    rows = np.append(validation, training[: max(0, count // 6 - len(validation))])[:count]
-    return fit_margins(repairer, estimates(task, rows), task.y[rows])
+    def calibrated(self, task: Task, model: nn.Module) -> Layer:
+        rows, stopping = task.indices[1][:JUDGED_ROWS], Stopping(*self.settings)
+        params = self._checked(estimates(task, rows))
+        x = self(outputs_of(model, task.X[rows]), None).detach().numpy()
+        layer = copy.deepcopy(
+            self, {id(self.repairer): self.repairer, id(self.problem): self.problem}
+        )
+        layer.repairer, findings = self.repairer.calibrated(x, params, stopping)
+        task.report(repair=self.repairer.name, **findings)
+        if self.known:
+            layer._report_costs(task, x, params)
+        return layer
+
+    def _report_costs(self, task: Task, x: np.ndarray, params: np.ndarray) -> None:
+        """The costs with the network, without it, and at the optimum, on rows that all serve."""
+        results = {
+            "network": self.restore(x.copy(), params).x,
+            "repair alone": self.repairer.repair(None, params, Stopping(*self.settings))[0],
+            "optimum": InteriorPointRepairer(self.problem).repair(
+                None, params, Stopping(EXACT, 25, True)
+            )[0],
+        }
+        served = ~np.isnan(results["network"]).any(1)
+        costs = {
+            name: self.problem.objective(x[served], params[served]).mean()
+            if served.any()
+            else np.nan
+            for name, x in results.items()
+        }
+        task.report(metric="mean cost", validation=costs, chosen="network")
+        task.report(rows=len(params), failed=int((~served).sum()))
+
+    def _checked(self, params: np.ndarray) -> np.ndarray:
+        form = self.repairer.problem.grid_model.form
+        if not self.known:
+            return form.parameters.rounded(params)
+        is_plain = not (form.parameters.has_outages or len(form.unsupplied))
+        return params if is_plain else self.problem.check_parameters(params)

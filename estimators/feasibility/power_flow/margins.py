@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import ndtri
 
-from estimators.feasibility.power_flow import curvature
-from estimators.feasibility.power_flow.repairer import Repairer
+from estimators.feasibility.power_flow.repairer import Repairer, solve_sample
 from ltof_gym.problems import ACOPF
+from ltof_gym.problems.acopf.scenario import FAR
 
 #: The rows on which the noise is measured, counted in values of limits, and those that are priced.
 NOISE_VALUES, MAX_NOISE_ROWS, PRICED_ROWS = 4_000_000, 3000, 48
@@ -39,6 +39,8 @@ def limit_noise(
             "estimated ones. The features say too little about the loads."
         )
     planned, moves = planned[converged, :-1], (actual - planned)[converged, :-1]
+    # No margin guards against an element's outage.
+    moves[abs(moves) > FAR / 2] = 0.0
     near = planned > -5 * np.sqrt(np.mean(moves**2, 0))
     counted = near | (near.sum(0) < 50)
     spread = np.sqrt(np.average(moves**2, 0, counted))
@@ -56,22 +58,20 @@ def fit_margins(repairer: Repairer, estimated: np.ndarray, true: np.ndarray) -> 
     problem = repairer.problem
     price = problem.violation_price or 1.0
     x, solved = repairer.optimize(estimated)
-    rows = np.flatnonzero(solved)[:PRICED_ROWS]
-    for _ in range(ROUNDS if len(rows) else 0):
-        prices = [curvature.multipliers(repairer.problem, x[r], estimated[r]) for r in rows]
-        when_binding = np.ma.median(np.ma.masked_equal(prices, 0.0), 0).filled(0.0)
+    sample = solve_sample(problem, estimated[:PRICED_ROWS])
+    for _ in range(ROUNDS if len(sample.x) else 0):
+        when_binding = np.ma.median(np.ma.masked_equal(sample.multipliers, 0.0), 0).filled(0.0)
         usual = np.clip(when_binding / price, LEAST_RISK, 0.25)
         peak = np.maximum(PEAK_RISK, 2 * usual)
         spread, scores = limit_noise(problem, x[solved], estimated[solved], true[solved])
         margin, least = (spread * _quantiles(scores, risk) for risk in (usual, peak))
         slope = (margin - least) / (peak - usual)
         tightened = problem.tightened(margin + slope * usual)
-        repairer = repairer.aiming_at(tightened, slope / price)
+        sample = solve_sample(tightened, estimated[:PRICED_ROWS], slope / price)
+        if not len(sample.x):
+            return repairer.aiming_at(tightened, slope / price)
+        repairer = type(repairer)(tightened, sample, slope / price)
         x, solved = repairer.optimize(estimated, x)
-        rows = np.flatnonzero(solved)[:PRICED_ROWS]
-        if not len(rows):
-            break
-        repairer = Repairer(tightened, x[rows], estimated[rows], repairer.softness)
     return repairer
 
 

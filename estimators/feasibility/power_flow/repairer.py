@@ -1,51 +1,82 @@
-"""The fitted repair: the compiled steps, and what they learned from a few optima."""
+"""What both repairs of a dispatch share: their interface, and the optima that they learn from."""
 
 import copy
-from functools import cached_property
-from typing import Any, Self
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from estimators.feasibility.power_flow import curvature, sqp
-from estimators.feasibility.power_flow.linearization import Subproblem, make_scratch
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems import ACOPF
-from ltof_gym.problems.acopf import newton
-from ltof_gym.problems.acopf.power_flow import make_circuit, writable
+from ltof_gym.problems.acopf.interior_point import Iterates
+from ltof_gym.problems.acopf.operating_point import BINDING
+from ltof_gym.problems.acopf.optimizer import Optimizer
 
-#: A step holds a few dense matrices of this many set-points squared.
-MAX_SET_POINTS = 2_500
-#: The relative change in cost at which `Repairer.optimize` stops, and its most steps.
-CONVERGED, STEPS_TO_CONVERGE = 2e-6, 25
-#: A limit that came this many of its deviations close to binding is always watched.
-FAMILIAR = 0.2
+#: A row's verdict. An unsettled row is feasible, but was still moving at its last step. A violated
+#: one may have a feasible dispatch that was not found, and an unservable one has none.
+UNCHANGED, MOVED, UNSETTLED, VIOLATED, UNSERVABLE = range(5)
 
 
-class Repairer(Specification):
+class Stopping(NamedTuple):
+    """The settings of `PowerFlowRepair`."""
+
+    tolerance: float
+    max_steps: int
+    minimize_cost: bool
+
+
+#: For optima that serve as labels.
+CONVERGED = Stopping(2e-6, 25, True)
+
+
+class Sample(NamedTuple):
+    """Some rows that have an optimum, with its set-points and each limit's multiplier."""
+
+    params: np.ndarray
+    x: np.ndarray
+    multipliers: np.ndarray
+    points: Iterates
+
+
+class Repairer(Specification, ABC):
     """Moves set-points until their power flow keeps `problem`'s limits, at the least cost.
 
-    Parameters
+    Attributes
     ----------
     problem : ACOPF
-    optima, loads : ndarray
-        A few solved rows.
-    softness : ndarray or float, default=0.0
+    softness : ndarray or float
         How far each limit yields to one unit of its multiplier.
+    totals : ndarray
+        The total load of each start that it has learned.
     """
 
-    def __init__(
-        self, problem: ACOPF, optima: np.ndarray, loads: np.ndarray, softness: Any = 0.0
-    ) -> None:
-        self.problem, self.softness = problem, softness
-        self.optima, self.totals = optima, loads.sum(1)
-        cost, limits, _ = problem.evaluate(optima, loads)
-        self.typical_cost = float(np.abs(cost).mean()) or 1.0
-        share = curvature.sides(problem, optima, loads).mean(0)
-        self.usual_side = np.sign(share) * (abs(share) > 0.5)
-        self.familiar = limits[:, :-1].max(0) > -FAMILIAR * limits[:, :-1].std(0) - 1e-3
-        self.inverse = curvature.inverse_curvature(problem, optima, loads, share, self.typical_cost)
-        # Kept, so that a loaded model needs no solve to find it again.
-        self.start = problem.circuit.start
+    name: str
+    sample_rows: int
+    problem: ACOPF
+    softness: Any
+    totals: np.ndarray
+
+    @abstractmethod
+    def __init__(self, problem: ACOPF, sample: Sample, softness: Any = 0.0) -> None: ...
+
+    @abstractmethod
+    def repair(
+        self, x: np.ndarray | None, params: np.ndarray, stopping: Stopping
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The repaired rows and their verdicts. Without `x`, each starts from a similar optimum."""
+
+    def optimize(
+        self, params: np.ndarray, x: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's optimum, and whether it is feasible, in a small part of IPOPT's time."""
+        x, verdicts = self.repair(x, params, CONVERGED)
+        return x, verdicts < VIOLATED
+
+    def calibrated(
+        self, x: np.ndarray, params: np.ndarray, stopping: Stopping
+    ) -> tuple[Self, dict[str, Any]]:
+        """The repair that suits a network's decisions `x` best, and what was found on the way."""
+        return self, {}
 
     def aiming_at(self, tightened: ACOPF, softness: Any = 0.0) -> Self:
         """The same repair for other margins on the same grid."""
@@ -53,74 +84,36 @@ class Repairer(Specification):
         other.problem, other.softness = tightened, softness
         return other
 
-    def __call__(
-        self,
-        x: np.ndarray,
-        loads: np.ndarray,
-        tolerance: float,
-        max_steps: int,
-        minimize_cost: bool = True,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The repaired rows, and one of `sqp`'s verdicts for each."""
-        circuit, model, spare = self._compiled
-        if x.shape != (len(loads), len(model.lower)) or loads.shape[1] != len(circuit.load_slot):
-            raise ValueError(f"Set-points {x.shape} and loads {loads.shape} don't fit this grid.")
-        try:
-            memory = spare.pop()
-        except IndexError:
-            memory = (newton.make_work(circuit), *make_scratch(circuit, model))
-        x, outcomes = np.array(x, float, order="C"), np.empty(len(x), np.int8)
-        work, scratch, qp = memory
-        settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
-        sqp.repair_rows(circuit, model, work, scratch, qp, *settings, x, writable(loads), outcomes)
-        spare.append(memory)
-        return x, outcomes
+    def total_loads(self, params: np.ndarray) -> np.ndarray:
+        """What makes rows similar."""
+        return params[:, : len(self.problem.nominal_loads)].sum(1)
 
-    def optimize(
-        self, loads: np.ndarray, x: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's optimum, and whether it is feasible, in a small part of IPOPT's time.
-
-        Without `x`, a row starts from the known optimum of the most similar total load.
-        """
-        if x is None:
-            x = self.optima[abs(loads.sum(1)[:, None] - self.totals).argmin(1)]
-        x, outcomes = self(x, loads, CONVERGED, STEPS_TO_CONVERGE)
-        return x, outcomes != sqp.INFEASIBLE
-
-    @cached_property
-    def _compiled(self) -> tuple[newton.Circuit, Subproblem, list[Any]]:
-        """The kernels' arrays, and a pool of working memories, one for each call under way."""
-        problem, form = self.problem, self.problem.formulation
-        circuit = make_circuit(form, self.start)
-        # Enough to know each limit to a small part of the tolerance, behind weak branches too.
-        weakest = np.hypot(*circuit.admittance[:, 2:].T).min(initial=1.0)
-        tolerance = max(circuit.tolerance, float(problem.tolerance * weakest / 20))
-        model = Subproblem(
-            writable(problem.lower),
-            writable(problem.upper),
-            writable(self.optima.mean(0)),
-            writable(self.inverse),
-            form.limited.astype(np.int64),
-            writable(form.sign),
-            writable(form.bound - problem.margins),
-            self.softness + np.zeros(len(form.bound)),
-            self.familiar.copy(),
-            writable(self.usual_side),
-            form.slack_surplus.astype(np.int64),
-            form.grid.generators.cost[np.append(form.dispatched, form.grid.slack)],
-            problem.tolerance / 2,
-        )
-        return circuit._replace(tolerance=tolerance), model, []
+    def most_similar(self, params: np.ndarray) -> np.ndarray:
+        """For each row, the start with the nearest total load."""
+        return abs(self.total_loads(params)[:, None] - self.totals).argmin(1)
 
 
-def check_grid(problem: object, user: str) -> ACOPF:
-    """`problem`, if it is a grid that the repair can take."""
-    if not isinstance(problem, ACOPF):
-        raise ValueError(f"{user} needs an ACOPF problem, not a {type(problem).__name__}.")
-    if problem.n_variables > MAX_SET_POINTS:
-        raise ValueError(
-            f"{user} takes up to {MAX_SET_POINTS:,} set-points, but this grid has "
-            f"{problem.n_variables:,}. TwoStageRegressor and ACOPF.solve have no such limit."
-        )
-    return problem
+def softened(problem: ACOPF, softness: Any) -> Optimizer:
+    """The interior-point method of `problem`, with limits that yield by `softness`."""
+    model = problem.grid_model
+    return (
+        Optimizer(model.optimizer.program, model.circuit, softness)
+        if np.any(softness)
+        else model.optimizer
+    )
+
+
+def solve_sample(problem: ACOPF, params: np.ndarray, softness: Any = 0.0) -> Sample:
+    """The exact optima of those rows that have one."""
+    model, optimizer, parts = problem.grid_model, softened(problem, softness), []
+    form, program = model.form, optimizer.program
+    for rows in model.chunks(len(params)):
+        scenario = problem.scenario(params[rows])
+        instances = program.instances(scenario, params[rows])
+        found = optimizer.solve(instances, model.typical)
+        multipliers = program.multipliers(found.points, instances)[:, form.limited, form.side]
+        multipliers[multipliers < BINDING * program.price_unit] = 0.0
+        arrays = params[rows], program.set_points(found.points.values), multipliers, *found.points
+        parts.append([array[found.solved & ~scenario.islanded.any(1)] for array in arrays])
+    solved, x, multipliers, *points = map(np.concatenate, zip(*parts, strict=True))
+    return Sample(solved, x, multipliers, Iterates(*points))

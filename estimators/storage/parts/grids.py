@@ -1,7 +1,54 @@
 """The saveable parts of power grids."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from estimators.storage.parts.decisions import estimator_part
-from estimators.storage.schema import Part, Retired, changing
+from estimators.storage.schema import Fields, Part, Retired, changing
+
+ACOPF, REPAIR = "ltof_gym.problems.acopf", "estimators.feasibility.power_flow"
+
+
+def _all_in_service(fields: Fields) -> Fields:
+    return fields | {"in_service": np.ones(len(fields["names"]), bool)}
+
+
+def _whole_grid(fields: Fields) -> Fields:
+    """A released grid held only its energized nodes, and gave everything else the node -1."""
+    from ltof_gym.problems.acopf.costs import Costs
+    from ltof_gym.problems.acopf.grid import Generators, Nodes, Ties
+
+    buses, nodes, old = fields["buses"], fields["nodes"], fields["generators"]
+    if (buses.node < 0).any():
+        none, one = np.zeros((1, 2)), np.ones((1, 2))
+        dead = Nodes(np.array(["dead buses"]), none, none, one, np.zeros(1), one)
+        nodes = Nodes.join([nodes, dead])
+    limits, never = np.stack([old.active_limits, old.reactive_limits], 1), old.node < -1
+    flags = old.regulates, old.is_reference, never
+    polynomial = np.zeros((2 * len(never), old.cost.shape[1] + 1))
+    polynomial[::2, 1:] = old.cost
+    return {
+        "base_mva": fields["base_mva"],
+        "buses": replace(buses, node=buses.node % len(nodes)),
+        "nodes": nodes,
+        "branches": fields["branches"],
+        "generators": Generators(old.names, old.node % len(nodes), old.node >= 0, limits, *flags),
+        "ties": Ties(np.empty(0, str), *np.empty((2, 0), int), np.empty(0)),
+        "costs": Costs(polynomial, *np.empty((2, len(polynomial), 0))),
+    }
+
+
+def _built_from_grid(fields: Fields) -> Fields:
+    kept = {name: fields[name] for name in ("violation_price", "margins")}
+    return {"case": fields["formulation"].grid, "vary": (), **kept}
+
+
+def _sqp_repairer(fields: Fields) -> Fields:
+    names = {"familiar": "always_watched", "inverse": "inverse_hessian", "start": "state"}
+    state = np.append(fields["start"], [0.0, 1.0])[: 2 * len(fields["problem"].case.nodes)]
+    return changing(rename=names)(fields | {"start": state})
+
 
 PARTS: list[Part | Retired] = [
     estimator_part(
@@ -12,48 +59,59 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "power_flow_layer",
-        "estimators.feasibility.power_flow.layer:PowerFlowLayer",
-        "clip problem known placeholder applies exact repairer settings has_dead_buses",
+        f"{REPAIR}.layer:PowerFlowLayer",
+        "clip problem known placeholder applies exact repairer settings",
+        (changing(drop="has_dead_buses"),),
     ),
     Part(
-        "power_flow_repair",
-        "estimators.feasibility.power_flow.layer:PowerFlowRepair",
-        "minimize_cost tolerance max_steps",
+        "power_flow_repair", f"{REPAIR}.layer:PowerFlowRepair", "minimize_cost tolerance max_steps"
     ),
     Part("self_labelled", "estimators.methods.power_flow:SelfLabelled", "n_labels"),
     Part(
         "grid_repairer",
-        "estimators.feasibility.power_flow.repairer:Repairer",
-        "problem softness optima totals typical_cost usual_side familiar inverse start",
+        f"{REPAIR}.sqp.repairer:SQPRepairer",
+        "problem softness optima totals typical_cost usual_side always_watched "
+        "inverse_hessian state",
+        (_sqp_repairer,),
     ),
     Part(
-        "grid_formulation",
-        "ltof_gym.problems.acopf.formulation:Formulation",
-        "grid regulating held dispatched reactive n_powers slot bounds names fixed schedule "
-        "load_slot nominal_loads ranges limited sign bound",
+        "interior_point_repairer",
+        f"{REPAIR}.interior_point:InteriorPointRepairer",
+        "problem softness totals starts start_gap follows_network",
+    ),
+    Retired("grid_formulation"),
+    Retired("generators"),
+    Part("buses", f"{ACOPF}.grid:Buses", "names node in_service load"),
+    Part(
+        "nodes",
+        f"{ACOPF}.grid:Nodes",
+        "names shunt demand voltage_limits angle floating_limits",
+        (lambda fields: fields | {"floating_limits": fields["voltage_limits"]},),
     ),
     Part(
         "branches",
-        "ltof_gym.problems.acopf.grid:Branches",
-        "names ends admittance rating angle_limits",
+        f"{ACOPF}.grid:Branches",
+        "names ends admittance rating angle_limits in_service",
+        (_all_in_service,),
     ),
-    Part("buses", "ltof_gym.problems.acopf.grid:Buses", "names node in_service load"),
     Part(
-        "generators",
-        "ltof_gym.problems.acopf.grid:Generators",
-        "names node active_limits reactive_limits regulates is_reference cost",
+        "generator_table",
+        f"{ACOPF}.grid:Generators",
+        "names node in_service limits regulates is_reference is_converter",
     ),
+    Part("generator_ties", f"{ACOPF}.grid:Ties", "names follower leader gain"),
+    Part("generator_costs", f"{ACOPF}.costs:Costs", "polynomial knots jumps"),
     Part(
         "grid",
-        "ltof_gym.problems.acopf.grid:Grid",
-        "base_mva buses nodes branches generators slack",
+        f"{ACOPF}.grid:Grid",
+        "base_mva buses nodes branches generators ties costs",
+        (_whole_grid,),
     ),
-    Part("nodes", "ltof_gym.problems.acopf.grid:Nodes", "names shunt demand voltage_limits angle"),
     Part(
         "acopf",
-        "ltof_gym.problems.acopf.problem:ACOPF",
-        "formulation nominal_loads margins n_variables n_parameters lower upper integrality "
-        "linear_equalities linear_inequalities quadratic_cost maximize violation_price "
-        "variable_names parameter_names",
+        f"{ACOPF}.problem:ACOPF",
+        "case vary violation_price margins tolerance? n_starts? time_limit? gap?",
+        (_built_from_grid,),
+        built=True,
     ),
 ]

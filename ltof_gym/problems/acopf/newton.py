@@ -10,16 +10,15 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from ltof_gym import ops
 from ltof_gym._core.compiled import lean_kernel
-from ltof_gym.problems.acopf import block_lu, formulation
+from ltof_gym.problems.acopf import block_lu
 
 MAX_ITERATIONS = 25
 #: Larger steps, in radians or relative voltage, are shortened.
 MAX_STEP = 0.7
 #: Below this mismatch, the previous iteration's factors are used again.
 REUSE_BELOW = 0.3
-
-end_power = lean_kernel(formulation.end_power)
 
 
 class Circuit(NamedTuple):
@@ -67,6 +66,36 @@ def make_work(circuit: Circuit) -> Work:
 
 
 @lean_kernel
+def end_power(
+    near: ops.Array,
+    far: ops.Array,
+    cos: ops.Array,
+    sin: ops.Array,
+    g_own: ops.Array,
+    b_own: ops.Array,
+    g_mutual: ops.Array,
+    b_mutual: ops.Array,
+) -> tuple[ops.Array, ops.Array, ops.Array, ops.Array]:
+    """The active and reactive power into a branch end, and the part of each that is mutual.
+
+    ``S = V_near conj(Y_own V_near + Y_mutual V_far)``, from the two voltage magnitudes and the
+    cosine and sine of the near angle less the far one.
+    """
+    square, product = near * near, near * far
+    p_mutual = product * (g_mutual * cos + b_mutual * sin)
+    q_mutual = product * (g_mutual * sin - b_mutual * cos)
+    return p_mutual + g_own * square, q_mutual - b_own * square, p_mutual, q_mutual
+
+
+@lean_kernel
+def switch(admittance: np.ndarray, closed: np.ndarray, out: np.ndarray) -> None:
+    """Copy the admittances, of shape (ends, 4), leaving zero for each branch that is open."""
+    for e in range(len(out)):
+        for k in range(4):
+            out[e, k] = admittance[e, k] * closed[e >> 1]
+
+
+@lean_kernel
 def restart(c: Circuit, w: Work) -> None:
     """Forget the last row's state."""
     for slot in range(len(c.start)):
@@ -83,8 +112,7 @@ def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -
     for slot in range(slots):
         w.schedule[slot] = c.schedule[slot]
     for k in range(len(loads)):
-        if c.load_slot[k] >= 0:
-            w.schedule[c.load_slot[k]] -= loads[k] * per_unit
+        w.schedule[c.load_slot[k]] -= loads[k] * per_unit
     for j in range(len(x)):
         if j < c.n_powers:
             w.schedule[c.slot[j]] += x[j]
@@ -92,12 +120,17 @@ def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -
             z[c.slot[j]] = x[j]
     previous = math.inf
     for _ in range(MAX_ITERATIONS):
-        mismatch = _mismatch(c, w)
-        if mismatch <= c.tolerance:
-            _flows(c, w)
-            return True
-        if mismatch == math.inf:
+        evaluate(c.node, c.admittance, c.shunt, w)
+        mismatch = total = 0.0
+        for slot in range(slots):
+            w.step[slot] = 0.0 if c.held[slot] else z[slots + slot]
+            mismatch += abs(w.step[slot])
+            total += abs(z[slots + slot])
+        if not total < 1e100:
             break
+        if mismatch <= c.tolerance:
+            measure_branches(c.node, w.power, z, 2 * slots)
+            return True
         if not factored or mismatch > min(REUSE_BELOW, 0.03 * previous):
             linearize(c, w)
         factored, previous = True, mismatch
@@ -113,42 +146,37 @@ def run(c: Circuit, w: Work, x: np.ndarray, loads: np.ndarray, factored: bool) -
 
 
 @lean_kernel
-def _mismatch(c: Circuit, w: Work) -> float:
-    """Compute the surplus, copy that of the free slots to `step`, and return their sum."""
-    z, slots, y = w.quantities, len(c.held), c.admittance
+def evaluate(node: np.ndarray, y: np.ndarray, shunt: np.ndarray, w: Work) -> None:
+    """The power into each branch end, and ``surplus = V conj(Y V) - schedule``, at the state."""
+    z, slots = w.quantities, len(shunt)
     for k in range(0, slots, 2):
         w.phasor[k], w.phasor[k + 1] = math.cos(z[k]), math.sin(z[k])
-        z[slots + k] = c.shunt[k] * z[k + 1] ** 2 - w.schedule[k]
-        z[slots + k + 1] = -c.shunt[k + 1] * z[k + 1] ** 2 - w.schedule[k + 1]
-    for e in range(len(c.node)):
-        i, j = 2 * c.node[e], 2 * c.node[e ^ 1]
+        z[slots + k] = shunt[k] * (z[k + 1] * z[k + 1]) - w.schedule[k]
+        z[slots + k + 1] = -shunt[k + 1] * (z[k + 1] * z[k + 1]) - w.schedule[k + 1]
+    for e in range(len(node)):
+        i, j = 2 * node[e], 2 * node[e ^ 1]
         cos = w.phasor[i] * w.phasor[j] + w.phasor[i + 1] * w.phasor[j + 1]
         sin = w.phasor[i + 1] * w.phasor[j] - w.phasor[i] * w.phasor[j + 1]
         p, q, pm, qm = end_power(z[i + 1], z[j + 1], cos, sin, y[e, 0], y[e, 1], y[e, 2], y[e, 3])
         w.power[e, 0], w.power[e, 1], w.power[e, 2], w.power[e, 3] = p, q, pm, qm
         z[slots + i] += p
         z[slots + i + 1] += q
-    mismatch = total = 0.0
-    for slot in range(slots):
-        w.step[slot] = 0.0 if c.held[slot] else z[slots + slot]
-        mismatch += abs(w.step[slot])
-        total += abs(z[slots + slot])
-    return mismatch if total < 1e100 else math.inf
 
 
 @lean_kernel
-def _flows(c: Circuit, w: Work) -> None:
-    z, first, ends = w.quantities, 2 * len(c.held), len(c.node)
+def measure_branches(node: np.ndarray, power: np.ndarray, z: np.ndarray, first: int) -> None:
+    """Write the flows and the spreads into the quantities `z`, from entry `first` on."""
+    ends = len(node)
     for e in range(ends):
-        z[first + e] = math.sqrt(w.power[e, 0] ** 2 + w.power[e, 1] ** 2)
+        z[first + e] = math.sqrt(power[e, 0] * power[e, 0] + power[e, 1] * power[e, 1])
     for k in range(ends // 2):
-        z[first + ends + k] = z[2 * c.node[2 * k]] - z[2 * c.node[2 * k + 1]]
+        z[first + ends + k] = z[2 * node[2 * k]] - z[2 * node[2 * k + 1]]
 
 
 @lean_kernel
-def _end_slopes(w: Work, e: int, of_p: float, of_q: float) -> tuple[float, float, float]:
+def end_slopes(power: np.ndarray, e: int, of_p: float, of_q: float) -> tuple[float, float, float]:
     """The slopes of ``of_p P + of_q Q`` at an end: by the far angle, near and far voltage."""
-    p, q, p_mutual, q_mutual = w.power[e, 0], w.power[e, 1], w.power[e, 2], w.power[e, 3]
+    p, q, p_mutual, q_mutual = power[e, 0], power[e, 1], power[e, 2], power[e, 3]
     far = of_p * p_mutual + of_q * q_mutual
     return of_p * q_mutual - of_q * p_mutual, 2 * (of_p * p + of_q * q) - far, far
 
@@ -163,7 +191,7 @@ def linearize(c: Circuit, w: Work) -> None:
         i, block = c.node[e], c.block[e]
         for kind in range(2):
             if not c.held[2 * i + kind]:
-                angle, near, far = _end_slopes(w, e, 1.0 - kind, 1.0 * kind)
+                angle, near, far = end_slopes(w.power, e, 1.0 - kind, 1.0 * kind)
                 m[i, 2 * kind] -= angle
                 m[i, 2 * kind + 1] += near
                 m[block, 2 * kind] += angle
@@ -206,7 +234,7 @@ def seed(c: Circuit, w: Work, quantity: int, weight: float, out: np.ndarray, col
 def _seed_end(
     c: Circuit, w: Work, e: int, of_p: float, of_q: float, out: np.ndarray, column: int
 ) -> None:
-    angle, near, far = _end_slopes(w, e, of_p, of_q)
+    angle, near, far = end_slopes(w.power, e, of_p, of_q)
     i, j = 2 * c.node[e], 2 * c.node[e ^ 1]
     out[i, column] -= angle
     out[j, column] += angle
@@ -228,6 +256,8 @@ def pull_back(c: Circuit, w: Work, seeds: np.ndarray, out: np.ndarray) -> None:
                 seeds[slots + slot, column] += seeds[slot, column]
     for j in range(len(c.slot)):
         slot = numba.int64(c.slot[j])
-        row, scale = (slots + slot, 1.0) if j < c.n_powers else (slot, 1 / w.quantities[slot])
+        row, scale = slots + slot, 1.0
+        if j >= c.n_powers:
+            row, scale = slot, c.held[slot] / w.quantities[slot]
         for column in range(len(out)):
             out[column, j] = scale * seeds[row, column]

@@ -1,160 +1,160 @@
-"""The reference solver: IPOPT over the state, the surplus and the powers together."""
+"""The reference solver: IPOPT over the state and the injections."""
 
-from functools import cached_property
+import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import spsolve
 
 from ltof_gym import ops
-from ltof_gym.problems.acopf.formulation import Formulation, end_power
+from ltof_gym.problems.acopf.costs import polyval
+from ltof_gym.problems.acopf.interior_point import Instances, Iterates
+from ltof_gym.problems.acopf.model import GridModel
+from ltof_gym.problems.acopf.newton import end_power
+from ltof_gym.problems.acopf.optimizer import COLD, WARM
+from ltof_gym.problems.acopf.scenario import Scenario
 from ltof_gym.solvers.external.ipopt import Attempt, Ipopt
+from ltof_gym.solvers.solution import Status
 
-#: On these matrices the simplest ordering, without scaling or refinement, takes the least time.
-QUICK = {
-    "max_iter": 70,
-    "mumps_pivot_order": 0,
-    "mumps_scaling": 0,
-    "mumps_permuting_scaling": 0,
-    "min_refinement_steps": 0,
-    "fast_step_computation": "yes",
-}
-#: Gives up as soon as the multipliers explode; the shortfall run then decides.
-IMPATIENT = {"expect_infeasible_problem": "yes", "max_resto_iter": 0}
 RUNS: dict[str, dict[str, object]] = {
-    "warm": {**QUICK, **IMPATIENT, "warm_start_init_point": "yes", "mu_init": 1e-3},
-    "flat": {**QUICK, "mu_strategy": "adaptive", "max_resto_iter": 10},
-    "shortfall": {"max_iter": 200, "mumps_pivot_order": 0, "mu_strategy": "adaptive", "tol": 1e-6},
-    "cautious": {"expect_infeasible_problem": "yes"},
+    "warm": {
+        "warm_start_init_point": "yes",
+        "mu_init": 1e-3,
+        "max_iter": 70,
+        # On these matrices the simplest ordering, without scaling or refinement, is the fastest.
+        "mumps_pivot_order": 0,
+        "mumps_scaling": 0,
+        "mumps_permuting_scaling": 0,
+        "min_refinement_steps": 0,
+        "fast_step_computation": "yes",
+        # Give up as soon as the multipliers explode.
+        "expect_infeasible_problem": "yes",
+        "max_resto_iter": 0,
+    },
+    "cold": {"expect_infeasible_problem": "yes", "mumps_pivot_order": 0, "max_iter": 200},
 }
-#: Loads can't be served if the least imbalance at some node is above this, in p.u.
-SHORTFALL = 1e-5
 #: Warm starts are the optima at multiples of this share of the nominal loads.
 LEVEL_STEP = 0.05
 
 
 class Reference:
-    """Minimizes the cost, or with `projects` the distance to set-points given after the loads.
+    """Minimizes the cost, or with `projects` the distance to given set-points, a row at a time."""
 
-    Limit k is tightened by ``margins[k]``.
-    """
-
-    def __init__(self, formulation: Formulation, margins: np.ndarray, projects: bool) -> None:
-        self.formulation, self.projects = formulation, projects
+    def __init__(
+        self,
+        model: GridModel,
+        scenario_of: Callable[[np.ndarray], Scenario],
+        time_limit: float,
+        projects: bool = False,
+    ) -> None:
+        self.model, self._scenario_of, self._time_limit = model, scenario_of, time_limit
+        self.optimizer = model.projector if projects else model.optimizer
+        self.program, form, branches = self.optimizer.program, model.form, model.form.grid.branches
         self._solvers: dict[str, Ipopt] = {}
-        self._anchors: dict[int, Attempt] = {}
-        slots, n_powers = len(formulation.held), formulation.n_powers
-        ranges = formulation.ranges.copy()
-        ranges[formulation.limited, (formulation.sign > 0) * 1] -= formulation.sign * margins
-        # Margins that meet can cross by a rounding error.
-        ranges.sort(axis=1)
-        self.bounds = np.vstack([ranges[: 2 * slots], formulation.bounds[:n_powers]])
-        self.decided = np.append(2 * slots + np.arange(n_powers), formulation.slot[n_powers:])
-        flow, spread = np.split(ranges[2 * slots :], [2 * len(formulation.grid.branches)])
-        self.rated = np.flatnonzero(np.isfinite(flow[:, 1]))
-        self.angled = np.flatnonzero(np.isfinite(spread).any(1))
-        flow[:, 1] **= 2
-        self.rows = np.vstack([flow[self.rated], spread[self.angled], np.zeros((slots, 2))])
+        self._anchors: dict[int, Iterates | None] = {}
+        modelled = form.modelled.closed[0]
+        self._rated = np.flatnonzero((np.isfinite(branches.rating) & modelled).repeat(2))
+        self._angled = np.flatnonzero(np.isfinite(branches.angle_limits).any(1) & modelled)
+        self._variables = np.r_[: form.n_slots, form.first_output : self.program.size]
+        self._constraints = np.r_[
+            form.first_flow + self._rated,
+            form.first_spread + self._angled,
+            form.n_slots : 2 * form.n_slots,
+        ]
+
+    def solve(
+        self, params: np.ndarray, target: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Status]:
+        """One row's set-points, and the verdict.
+
+        IPOPT starts from the optimum at a similar total load. It is slow to call a row infeasible,
+        so if that fails, the compiled method seeks the least imbalance, or a better start.
+        """
+        deadline, params = time.perf_counter() + self._time_limit, params[None]
+        scenario, nothing = self._scenario_of(params), np.full(len(self.model.form.names), np.nan)
+        if scenario.islanded.any():
+            return nothing, "infeasible"
+        instance = self.program.instances(
+            scenario, params, None if target is None else target[None]
+        )
+        anchor = self._anchor(params[0], scenario.margins) if target is None else None
+        attempt = anchor and self.attempt("warm", instance, anchor)
+        if not attempt or attempt.status not in ("local", "time_limit"):
+            flat = self.program.flat_start
+            found = self.optimizer.solve(instance, anchor or flat, WARM if anchor else COLD)
+            if found.infeasible[0]:
+                return nothing, "infeasible"
+            for run, start in [("warm", found.points)] * int(found.solved[0]) + [("cold", flat)]:
+                if time.perf_counter() > deadline:
+                    return nothing, "time_limit"
+                if (attempt := self.attempt(run, instance, start)).status == "local":
+                    break
+        assert attempt is not None
+        values = np.zeros((1, self.program.size))
+        values[0, self._variables] = attempt.x
+        return self.program.set_points(values)[0], attempt.status
+
+    def _anchor(self, params: np.ndarray, margins: np.ndarray) -> Iterates | None:
+        layout = self.model.form.parameters
+        loads, nominal = params[layout.columns["loads"]], layout.nominal[layout.columns["loads"]]
+        level = round(np.clip(loads @ nominal / (nominal @ nominal or 1.0), 0, 3) / LEVEL_STEP)
+        if level not in self._anchors:
+            self._anchors[level] = self.model.optimum_at(level * LEVEL_STEP, margins)
+        return self._anchors[level]
+
+    def attempt(self, run: str, instance: Instances, start: Iterates) -> Attempt:
+        """One of `RUNS` on one row. Its multipliers end with those of the power balances."""
+        form, flows = self.model.form, slice(len(self._rated))
+        values = start.values[0, self._variables]
+        bounds, sides = instance.ranges[0, self._variables], instance.ranges[0, self._constraints]
+        bounds[: form.n_slots : 2] += values[: form.n_slots : 2, None]
+        sides[flows, 1] **= 2
+        row = np.concatenate([instance.schedule[0], instance.linear[0], instance.closed[0]])
+        if run not in self._solvers:
+            options = RUNS[run] | {"max_wall_time": self._time_limit}
+            self._solvers[run] = Ipopt(self._formula, *bounds.T, len(row), options=options)
+        inputs: dict[str, Any] = {"lbx": bounds[:, 0], "ubx": bounds[:, 1]}
+        inputs |= {"lbg": sides[:, 0], "ubg": sides[:, 1]}
+        if run == "warm":
+            duals = np.diff(start.duals[0])[:, 0]
+            duals[form.n_slots : 2 * form.n_slots] = start.prices[0]
+            duals *= self.program.price_unit
+            inputs |= {"lam_x0": duals[self._variables], "lam_g0": duals[self._constraints]}
+            inputs["lam_g0"][flows] /= 2 * np.sqrt(sides[flows, 1])
+        return self._solvers[run].attempt(row, values, **inputs)
 
     def _formula(self, variables: ops.Array, row: ops.Array) -> tuple[ops.Array, ...]:
-        form, grid = self.formulation, self.formulation.grid
-        slots, n_loads = len(form.held), len(form.load_slot)
-        x, va, vm = variables[:, self.decided], variables[:, 0:slots:2], variables[:, 1:slots:2]
-        ends = grid.branches.ends
+        form, program, circuit = self.model.form, self.program, self.model.circuit
+        slots, ends = form.n_slots, form.grid.branches.ends
+        schedule, linear, closed = np.split(row, np.cumsum([slots, len(program.priced)]), axis=1)
+        va, vm, injections = variables[:, 0:slots:2], variables[:, 1:slots:2], variables[:, slots:]
         spread = va[:, ends[:, 0]] - va[:, ends[:, 1]]
         cos, sin = ops.cos(spread).repeat(2, 1), ops.sin(spread)
         sin = ops.stack([sin, -sin]).reshape(1, -1)
         near, far = ends.ravel(), ends[:, ::-1].ravel()
-        admittance = grid.branches.admittance.reshape(-1, 4).T
         # As casadi's own vectors, which build several times faster than arrays of symbols.
-        columns = map(ops.from_symbols, (vm[:, near], vm[:, far], cos, sin, *admittance))
-        p, q = map(ops.to_symbols, end_power(*columns)[:2])
+        columns = map(ops.from_symbols, (vm[:, near], vm[:, far], cos, sin, *circuit.admittance.T))
+        powers = end_power(*columns)[:2]
+        if form.parameters.has_outages:
+            powers = tuple(power * ops.from_symbols(closed.repeat(2, 1)) for power in powers)
+        p, q = map(ops.to_symbols, powers)
         terms = [
-            (p, 2 * near),
-            (q, 2 * near + 1),
-            ((vm**2).repeat(2, 1) * (grid.nodes.shunt * [1, -1]).ravel(), np.arange(slots)),
-            (row[:, :n_loads] / grid.base_mva, form.load_slot),
-            (-x[:, : form.n_powers], form.slot[: form.n_powers]),
+            (p, 2 * near, 1.0),
+            (q, 2 * near + 1, 1.0),
+            ((vm**2).repeat(2, 1), np.arange(slots), circuit.shunt * np.resize([1, -1], slots)),
+            (injections, program.slots[:, 0], -1.0),
+            (injections, program.slots[:, 1], -program.gain),
         ]
-        leaving = sum(ops.matvec(_scatter(slot, slots), values) for values, slot in terms)
-        balance = leaving - form.schedule - variables[:, slots : 2 * slots]
-        if self.projects:
-            cost = ((x - row[:, n_loads:]) ** 2).sum(-1)
-        else:
-            cost = form.cost(x, variables[:, form.slack_surplus])
-        flow = p[:, self.rated] ** 2 + q[:, self.rated] ** 2
-        return cost, ops.concatenate([flow, spread[:, self.angled]]), balance
-
-    def _shortfall_formula(self, variables: ops.Array, row: ops.Array) -> tuple[ops.Array, ...]:
-        imbalance = variables[:, len(self.bounds) :]
-        _, limits, balance = self._formula(variables, row)
-        return (imbalance**2).sum(-1) / SHORTFALL, limits, balance - imbalance
-
-    def _run(self, name: str, row: np.ndarray, start: np.ndarray, **duals: np.ndarray) -> Attempt:
-        if name not in self._solvers:
-            formula = self._shortfall_formula if name == "shortfall" else self._formula
-            free = np.tile([-np.inf, np.inf], (len(start) - len(self.bounds), 1))
-            lower, upper = np.vstack([self.bounds, free]).T
-            self._solvers[name] = Ipopt(formula, lower, upper, len(row), options=RUNS[name])  # type: ignore[arg-type]
-            # One row with two sides is cheaper than two rows.
-            self._solvers[name].sides |= {"lbg": self.rows[:, 0], "ubg": self.rows[:, 1]}
-        return self._solvers[name].attempt(row, start, **duals)
-
-    @cached_property
-    def flat_start(self) -> np.ndarray:
-        """Voltages of 1, the angles of the unloaded grid, and powers amid their limits."""
-        slots = len(self.formulation.held)
-        finite = np.isfinite(self.bounds).all(1)
-        start = np.where(finite[:, None], self.bounds, 0.0).mean(1)
-        start[0:slots:2], start[1:slots:2] = _unloaded_angles(self.formulation), 1.0
-        return np.clip(start, *self.bounds.T)
-
-    def solve(self, row: np.ndarray) -> Attempt:
-        """Solve quickly from the optimum at a similar total load, and failing that with care."""
-        nominal = self.formulation.nominal_loads
-        if self.projects or not nominal.any():
-            return self.solve_cold(row)
-        level = round(np.clip(row @ nominal / (nominal @ nominal), 0, 3) / LEVEL_STEP)
-        if level not in self._anchors:
-            self._anchors[level] = self.solve_cold(level * LEVEL_STEP * nominal)
-        near = self._anchors[level]
-        if near.status != "local":
-            return self.solve_cold(row)
-        duals = {"lam_g0": near.multipliers, "lam_x0": near.bound_multipliers}
-        return self._or_with_care(self._run("warm", row, near.x, **duals), row)
-
-    def solve_cold(self, row: np.ndarray) -> Attempt:
-        """Solve quickly from the flat start, and failing that with care."""
-        return self._or_with_care(self._run("flat", row, self.flat_start), row)
-
-    def _or_with_care(self, quick: Attempt, row: np.ndarray) -> Attempt:
-        """IPOPT is slow to call a problem infeasible, so first find the least imbalance."""
-        if quick.status == "local":
-            return quick
-        start = np.append(self.flat_start, np.zeros(len(self.formulation.held)))
-        least = self._run("shortfall", row, start)
-        start, imbalance = np.split(least.x, [len(self.bounds)])
-        if least.status != "local":
-            start = self.flat_start
-        elif abs(imbalance).max() > SHORTFALL:
-            return quick._replace(status="infeasible")
-        return self._run("cautious", row, start)
+        surplus = sum(ops.matvec(_scatter(*term[1:], slots), term[0]) for term in terms) - schedule
+        priced = variables[:, np.searchsorted(self._variables, program.priced)]
+        cost = (polyval(program.cost, priced) + linear * priced).sum(-1) * program.price_unit
+        flow = p[:, self._rated] ** 2 + q[:, self._rated] ** 2
+        return cost, ops.concatenate([flow, spread[:, self._angled]]), surplus
 
 
-def _scatter(slot: np.ndarray, slots: int) -> sparse.coo_array:
-    """The matrix that adds entry k to ``slot[k]``, or nowhere if that is -1."""
-    used = np.flatnonzero(slot >= 0)
-    return sparse.coo_array((np.ones(len(used)), (slot[used], used)), (slots, len(slot)))
-
-
-def _unloaded_angles(formulation: Formulation) -> np.ndarray:
-    """The angles that best absorb the transformers' phase shifts, which can reach 150 degrees."""
-    grid = formulation.grid
-    size, admittance = len(grid.nodes), grid.branches.admittance
-    mutual = admittance[:, 0, 2] + 1j * admittance[:, 0, 3]
-    shift = np.angle(-mutual / (admittance[:, 1, 0] + 1j * admittance[:, 1, 1]))
-    across = (_scatter(grid.branches.ends[:, 0], size) - _scatter(grid.branches.ends[:, 1], size)).T
-    weighted = across.T * abs(mutual)
-    anchor = formulation.held[::2] * 1.0
-    matrix = (weighted @ across + sparse.diags_array(anchor)).tocsc()
-    return spsolve(matrix, weighted @ shift + anchor * np.nan_to_num(grid.nodes.angle))
+def _scatter(slot: np.ndarray, weight: Any, slots: int) -> sparse.coo_array:
+    """The matrix that adds ``weight[k]`` times entry k to ``slot[k]``."""
+    weight = weight + np.zeros(len(slot))
+    used = np.flatnonzero(weight)
+    return sparse.coo_array((weight[used], (slot[used], used)), (slots, len(slot)))

@@ -1,0 +1,1 @@
+"""Sequential quadratic programming over the set-points, with a learned Hessian."""
