@@ -34,7 +34,7 @@ def refuse_missing_codes(
         if not len(others):
             continue
         # The range leaves out rare spikes, which would otherwise hide a code beyond them.
-        spread = np.ptp(np.quantile(others, [0.01, 0.99], method="nearest"))
+        spread = np.ptp(np.quantile(np.unique(others), [0.01, 0.99], method="nearest"))
         below = values < others.min() - FAR_BELOW * spread
         below |= (values < 0) & (others.min() >= 0)
         far = (below | (values > others.max() + FAR_ABOVE * spread)) & _is_code(values, real_values)

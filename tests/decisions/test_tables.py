@@ -8,7 +8,6 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import TimeSeriesSplit
 from sklearn.pipeline import make_pipeline
 
 from estimators import LtOFRegressor, TwoStageRegressor, export_onnx, load, save
@@ -95,7 +94,8 @@ def test_an_exported_file_holds_the_encoding(fitted, tmp_path):
 
 def test_an_unseen_label_and_a_new_gap_still_give_decisions(fitted):
     rows = TABLE[:30]
-    by_shop = [fitted.predict(rows.assign(shop=shop))[:, 0] for shop in ("north", "west", "south")]
+    with pytest.warns(UserWarning, match="'shop' of X has a label that fit never saw"):
+        by_shop = [fitted.predict(rows.assign(shop=s))[:, 0] for s in ("north", "west", "south")]
     assert (np.diff(by_shop, axis=0) > 0).all()
     with pytest.warns(UserWarning, match="'wind' of X has a missing value"):
         filled = fitted.predict(rows.assign(wind=np.nan))
@@ -139,8 +139,7 @@ def test_rows_without_a_target_or_weight_are_left_out():
     gaps[5:10, 1], weights[10:15] = np.nan, 0
     kept, splits = np.r_[:5, 15:120], [(np.arange(100), np.arange(100, 120))]
     model = quick(cv=splits).fit(X, gaps, sample_weight=weights)
-    clean = quick(cv=TimeSeriesSplit(2, test_size=20).split(kept))
-    clean.cv = list(clean.cv)[1:]
+    clean = quick(cv=iter([(np.arange(90), np.arange(90, 110))]))
     np.testing.assert_allclose(model.predict(X), clean.fit(X[kept], y[kept]).predict(X))
     assert model.report_.rows_without_target == 5
     assert model.score(X[:10], gaps[:10]) == model.score(X[:5], y[:5])

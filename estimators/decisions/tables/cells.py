@@ -59,7 +59,9 @@ def as_label(cell: Any) -> str:
     """A cell as text, in which 3 and 3.0 are one label; "" if it is blank."""
     if isinstance(cell, str):
         return cell.strip()
-    return "" if _is_blank(cell) else f"{cell:.15g}" if isinstance(cell, Real) else str(cell)
+    if isinstance(cell, Real) and not isinstance(cell, bool):
+        return "" if _is_blank(cell) else f"{cell:.15g}"
+    return str(cell)
 
 
 def as_seconds(cell: Any) -> float:

@@ -22,8 +22,10 @@ from estimators.decisions.tables.features import Expansion
 from ltof_gym._core.names import column_names, column_order, find_columns, is_numbered, label_names
 from ltof_gym._core.specification import Specification
 
-#: The index of a label that is blank, or that `fit` saw at most once.
+#: A label that is blank, or that `fit` saw at most once, counts as missing and gets this index.
 OTHER = -1
+NEW_LABEL = "a label that fit never saw, or a blank. It counts as none of the known labels."
+NEW_GAP = "a missing value, though it had none in fit. Its median stands in."
 
 
 @dataclass(eq=False)
@@ -112,8 +114,8 @@ class TableEncoder(Specification):
             )
         for index in np.flatnonzero(missing.any(0) & ~self.incomplete)[:1]:
             warnings.warn(
-                f"Column {column_label(columns, index)} of X has a missing value, though it had "
-                "none in fit. Its median stands in.",
+                f"Column {column_label(columns, index)} of X has "
+                + (NEW_LABEL if index in self.labels else NEW_GAP),
                 stacklevel=2,
             )
         return self.expansion(values)
@@ -202,7 +204,7 @@ def known_columns(labels: list[str], known_names: list[str], width: int) -> list
 
 def _label_reader(labels: list[str]) -> Callable[[Any], float]:
     codes = {label: code for code, label in enumerate(labels)}
-    return lambda cell: codes.get(as_label(cell), OTHER)
+    return lambda cell: codes.get(as_label(cell), np.nan)
 
 
 class EncodedStep:

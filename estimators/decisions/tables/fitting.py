@@ -42,6 +42,7 @@ def fit_encoder(X: Any, known_names: list[str], n_unknown: int) -> TableEncoder:
     values = replace(encoder, labels=labels, dates=dates).values(cells)
     incomplete = np.isnan(values).any(0)
     incomplete[known] = False
+    flagged = incomplete & ~np.isin(range(width), list(labels))
     fill = _medians(values, n_item_features)
     fill[list(labels)], fill[known] = OTHER, np.nan
     cycles = {index: calendar(values[:, index]) for index in dates}
@@ -49,7 +50,7 @@ def fit_encoder(X: Any, known_names: list[str], n_unknown: int) -> TableEncoder:
         fill,
         np.setdiff1d(range(width), [*labels, *dates, *known]),
         # Flags would break the layout that every item shares.
-        np.flatnonzero(incomplete & (not n_item_features)),
+        np.flatnonzero(flagged & (not n_item_features)),
         _pairs({index: range(len(found)) for index, found in labels.items()}),
         _pairs({index: weekdays for index, (weekdays, _) in cycles.items()}),
         _pairs({index: waves for index, (_, waves) in cycles.items()}),

@@ -69,8 +69,8 @@ def read_training_set(
 
     weights = as_weights(sample_weight, len(rows))
     kept, n_incomplete = complete_rows(params, names, weights), np.isnan(params).any(1).sum()
+    cv = None if cv is None else folds_of_kept(cv, rows, params, kept)
     if not kept.all():
-        cv = None if cv is None else folds_of_kept(cv, rows, params, kept)
         rows, params, weights = rows[kept], params[kept], weights[kept]
     uneven = weights if np.ptp(weights) else None
     return TrainingSet(rows, params, uneven, cv, encoder, names, int(n_incomplete))
