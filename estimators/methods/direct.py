@@ -114,10 +114,10 @@ class _BlendingLearner(ProjectedLearner):
         """New parameters, each made of two rows."""
         share, others = torch.rand_like(params[:, :1]), params.roll(1, 0)
         # A rotation keeps the mean and the covariance.
-        turned = (params - self.mean) * share.cos() + (others - self.mean) * share.sin()
-        turned = (self.mean + turned).clamp(self.low, self.high)
+        rotated = (params - self.mean) * share.cos() + (others - self.mean) * share.sin()
+        rotated = (self.mean + rotated).clamp(self.low, self.high)
         # Only between two rows is a convex problem sure to stay feasible.
-        return torch.where(self.may_constrain, params.lerp(others, share**3 / 2), turned)
+        return torch.where(self.may_constrain, params.lerp(others, share**3 / 2), rotated)
 
     def forward(self, *batch: Tensor) -> Tensor:
         params = self.blend(batch[1])

@@ -58,11 +58,11 @@ class Geometry:
         if not self.is_covered:
             # Penalties bring curvature of their own.
             self.step = min(self.step, 1.0)
-        pushed = torch.tensor(units.optima - self.step * slope * units.scale)
-        outside = pushed - layer.project(pushed, layer.visible(torch.tensor(units.params)))
-        beyond = (units.optima + outside.numpy()) / units.scale
-        width = max(1.0, float(np.sqrt(beyond.var(0).mean())))
-        self.outputs = Standardize(beyond.mean(0) * units.scale, width * units.scale)
+        stepped = torch.tensor(units.optima - self.step * slope * units.scale)
+        outside = stepped - layer.project(stepped, layer.visible(torch.tensor(units.params)))
+        targets = (units.optima + outside.numpy()) / units.scale
+        width = max(1.0, float(np.sqrt(targets.var(0).mean())))
+        self.outputs = Standardize(targets.mean(0) * units.scale, width * units.scale)
 
 
 def _tangent_projection(matrix: sparse.sparray) -> Callable[[np.ndarray], np.ndarray]:
