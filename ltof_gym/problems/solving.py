@@ -10,7 +10,7 @@ from ltof_gym import ops
 from ltof_gym._core.settings import as_limit
 from ltof_gym.solvers import smooth
 from ltof_gym.solvers.batch import solve_rows
-from ltof_gym.solvers.instance import Limits
+from ltof_gym.solvers.instance import DEFAULT_LIMITS, Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.quadratic import quadratic_solver
 from ltof_gym.solvers.smooth import SmoothSolver
@@ -94,7 +94,8 @@ def feasibility_test(
 
 def limits(problem: "Problem") -> Limits:
     """The limits on solving one row."""
-    return Limits(as_limit(problem.time_limit, "time_limit"), problem.gap)
+    seconds = as_limit(problem.time_limit, "time_limit")
+    return Limits(seconds, problem.gap, problem.max_nodes or DEFAULT_LIMITS.nodes)
 
 
 def default_solver(problem: "Problem") -> RowSolver:

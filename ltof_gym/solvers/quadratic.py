@@ -75,6 +75,8 @@ class SparseSolver:
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
         x, status = self.solve(params, self.limits)[:2]
+        if status == "time_limit" and x is not None and self.limits.nodes < DEFAULT_LIMITS.nodes:
+            status = "local"
         return np.full(len(self.region.lower), np.nan) if x is None else x, status
 
     def solve(

@@ -97,13 +97,13 @@ class Router:
         """The fastest route that meets the target, and all that were tried."""
         trials = self._searches(guess, self._least_budget(guess) if self.is_small else 0)
         best = self._fastest(trials)
-        if self.has_integers and (best is None or best.work > self.reference.work / 2):
-            quick = (trial for trial in trials if trial.work < self.reference.work / 4)
+        if self.has_integers and (best is None or best.work > self.reference.work / 4):
+            quick = (trial for trial in trials if trial.work < self.reference.work / 10)
             start = min(quick, key=lambda trial: trial.gap.mean, default=None)
             warm = replace(self.fallback, start=start and start.route)
             half = replace(warm, gap=warm.gap / 2)
-            self._climb(trials, guess, (replace(half, share=share) for share in (0.9, 0.7, 0.4)))
-            self._climb(trials, guess, [replace(warm, gap=3 * warm.gap), warm])
+            self._climb(trials, guess, (replace(half, share=share) for share in (0.9, 0.7, 0.4)), 1)
+            self._climb(trials, guess, [replace(warm, gap=3 * warm.gap), warm], 2)
             # The solver proves its gap on each row, so it needs no margin for chance.
             whole = (trial for trial in trials if trial.route is warm)
             best = self._fastest(trials) or next(whole, None)
@@ -129,15 +129,23 @@ class Router:
             start = dives[int(np.argmin([trial.gap.mean for trial in plain]))]
             for size, budget in NEIGHBORHOODS:
                 around = Neighborhoods(self.linear, size, budget, self.far)
+                before = min(trial.gap.mean for trial in trials[count:])
                 yield self._polished(replace(start, neighborhoods=around))
+                if trials[-1].gap.mean > 0.75 * before:
+                    return
 
-    def _climb(self, trials: list[Trial], guess: Guess, routes: Iterable[Route]) -> None:
-        """Try ever slower routes, until one meets the target or is no faster than the best."""
+    def _climb(
+        self, trials: list[Trial], guess: Guess, routes: Iterable[Route], patience: float = 0.2
+    ) -> None:
+        """Try ever slower routes, until one meets the target or is no faster than the best.
+
+        Until one has met it, a route may take `patience` times the reference's work.
+        """
         for route in routes:
             if is_late(self.task) and (trials or not self.is_small):
                 return
             best = self._fastest(trials)
-            limit = best.work if best else max(2 * self.reference.work, SHORT_WORK)
+            limit = best.work if best else max(patience * self.reference.work, SHORT_WORK)
             trials.append(trial := self.trial(route, guess, limit))
             if trial.gap.meets(self.task.target_gap) or trial.work > limit:
                 return

@@ -103,8 +103,14 @@ class Reference:
             cost = self.program.cost(found.x[:, : len(self.program.integer)], params)
             excess, work = np.append(excess, cost - self.costs[row]), np.append(work, found.work)
             gap = Gap.of(excess, self.sizes[: row + 1])
-            hopeless = gap.mean - 2 * gap.error > self.task.target_gap or work.mean() > most_work
-            if work.sum() > 1e5 and ((hopeless and row >= FIRST_ROWS) or is_late(self.task)):
+            most = self.task.target_gap
+            unlikely = row >= FIRST_ROWS and (
+                gap.mean - gap.error > most or work.mean() > most_work
+            )
+            beaten = excess.sum() > most * self.sizes.sum() or work.sum() > most_work * len(
+                self.rows
+            )
+            if work.sum() > 1e5 and (unlikely or beaten or is_late(self.task)):
                 # Too few rows to vouch for it.
                 return Trial(route, gap._replace(error=np.inf), work.mean())
         gap = Gap.of(excess, self.sizes)
