@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from estimators.task.folds import Fold, last_block, make_folds, resampled
-from estimators.task.units import SOLVED_ROWS, Units, measure_units
+from estimators.task.units import Units, measure_units
 from ltof_gym import ops
 from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
@@ -73,7 +73,7 @@ class TaskData:
         rows = (
             np.concatenate(self.indices[::-1]) if self.known else self.rng.permutation(len(self.y))
         )
-        return measure_units(self.problem, self.y[rows[:SOLVED_ROWS]], self.rng)
+        return measure_units(self.problem, self.y[rows], self.rng)
 
     @property
     def has_units(self) -> bool:

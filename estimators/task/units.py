@@ -8,6 +8,7 @@ import torch
 from scipy import sparse
 
 from estimators.task.derivatives import cost_gradient
+from estimators.training.networks import spread as column_spread
 from ltof_gym.problems import Problem
 
 SOLVED_ROWS = 24
@@ -45,9 +46,14 @@ def measure_units(problem: Problem, params: np.ndarray, rng: np.random.Generator
     """Solve the first few rows of `params`, and probe the problem around their optima."""
     quick = copy.copy(problem)
     # Sizes need no proof of optimality.
-    quick.n_starts, quick.gap = 1, 0.05
+    quick.n_starts, quick.gap, quick.max_nodes = 1, 0.05, 200
     sample = params[:SOLVED_ROWS]
     solution = quick.solve(sample, n_jobs=1, cache=False)
+    if len(params) > SOLVED_ROWS and np.allclose(solution.x, solution.x[0], NOISE, 0.0):
+        # Only rare rows move the optimum, as with intermittent demand.
+        oddity = np.abs((params - np.median(params, 0)) / column_spread(params)).max(1)
+        sample = np.vstack([sample, params[np.argsort(oddity)[-SOLVED_ROWS // 4 :]]])
+        solution = quick.solve(sample, n_jobs=1, cache=False)
     if not solution.solved.any():
         solution = problem.solve(sample[:4])
     if not solution.solved.any():

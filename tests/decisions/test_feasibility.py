@@ -19,6 +19,8 @@ SETS = {
     "Budget": Nearest(6, bounds=(0, None), linear_inequalities=row([1, 2, 3, 0, 1, 0.5], 2)),
     "Budget, capped": Nearest(6, bounds=(0, 0.3), linear_equalities=row(-np.ones(6), -1)),
     "Budget, signed": Nearest(6, bounds=(-1, 1), linear_equalities=row(A[0], 0.5)),
+    "Budget, unbounded": Nearest(6, bounds=(0, None), linear_inequalities=row(A[0], -0.5)),
+    "Budget, slack": Nearest(6, bounds=(-1e12, 1e12), linear_equalities=row(A[0], 0.5)),
     "Completion": Nearest(6, linear_equalities=row(A, np.ones(2))),
     "Completion, redundant": Nearest(6, linear_equalities=row([*A, A.sum(0)], np.array([1, 1, 2]))),
     "Polytope": Nearest(
@@ -111,6 +113,18 @@ def test_newtons_method_for_few_rows_agrees_with_the_active_set_method(known):
     newton = layer.restore(newton, params)[0]
     assert layer.faces.project(active_set, params).min() >= 0
     np.testing.assert_allclose(newton, active_set, atol=1e-7)
+
+
+def test_a_few_rows_are_projected_onto_past_the_limit_on_faces(monkeypatch):
+    sectors = row(np.kron(np.eye(3), np.ones(10)), np.full(3, 0.4))
+    problem = Nearest(30, bounds=(0, 0.25), linear_inequalities=sectors)
+    points = np.random.default_rng(5).normal(size=(20, 30))
+    expected = restored(build(problem)[2], points.copy())[0]
+    monkeypatch.setattr("estimators.feasibility.polytope.MAX_FACES", 10)
+    layer = build(problem)[2]
+    x, outcome = restored(layer, points)
+    assert layer.faces is None and outcome.max() == Outcome.RESTORED
+    np.testing.assert_allclose(x, expected, atol=1e-8)
 
 
 def test_rows_that_a_weaker_layer_leaves_infeasible_go_to_the_solver():

@@ -50,3 +50,11 @@ def test_decisions_stay_the_same(constraints, method, change):
     # Variables in one unit share a scale where theirs are alike, which steers training slightly.
     atol = 0.1 if change == "mixed" else 1e-3
     np.testing.assert_allclose(changed, decisions(constraints, method), atol=atol)
+
+
+def test_a_rare_demand_is_hedged_though_most_optima_are_zero():
+    order, demand = cp.Variable(nonneg=True), cp.Parameter()
+    problem = from_cvxpy(cp.Problem(cp.Minimize(order + 400 * cp.pos(demand - order))), [demand])
+    demands = np.where(np.arange(500) % 100 == 50, 2e6, 0.0)
+    model = LtOFRegressor(problem, epochs=10, random_state=0).fit(np.ones((500, 1)), demands)
+    assert model.predict([[1.0]]).item() == pytest.approx(2e6, rel=0.1)

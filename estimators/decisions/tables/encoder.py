@@ -150,7 +150,7 @@ class TableEncoder(Specification):
         for index in self.dates:
             legend[index] = f"local time in seconds since 1970; {legend[index]}".rstrip("; ")
         for index, labels in self.labels.items():
-            codes = [f"{code} for {label!r}" for code, label in enumerate(labels)]
+            codes = [f"{code} for {label}" for code, label in enumerate(labels)]
             legend[index] = ", ".join([*codes, f"{OTHER} for any other"])
         return legend
 
