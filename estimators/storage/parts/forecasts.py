@@ -56,7 +56,8 @@ PARTS: list[Part | Retired] = [
     Part(
         "regression", f"{FORECAST}.regressor:Regression", "regressor n_items n_known names linear"
     ),
-    Part("spread", f"{FORECAST}.distribution:Spread", "level root size"),
+    Part("spread", f"{FORECAST}.distribution:Spread", "size level novelty root"),
+    Part("novelty", f"{FORECAST}.novelty:Novelty", "features whiten power"),
     Part("scenarios", f"{FORECAST}.distribution:Scenarios", "estimate spread shocks lower upper"),
     Part(
         "scenario_planner",

@@ -12,6 +12,7 @@ from estimators.task.forecast.automatic import best_recipe, row_weights, unknown
 from estimators.task.forecast.blend import fit_blend
 from estimators.task.forecast.design import affine, judged_rows
 from estimators.task.forecast.neural import fit_networks
+from estimators.task.forecast.novelty import Novelty, fit_whitening
 from estimators.task.forecast.transforms import NAMES, PowerTransform
 from estimators.task.forecast.trees import fit_trees
 from estimators.task.task import Task
@@ -19,26 +20,31 @@ from estimators.training.networks import spread
 
 MAX_SHOCKS = 8192
 #: The least root of a row's spread, beside a typical row's 1.
-LEAST_ROOT = 0.5
+LEAST_ROOT = 0.65
+#: At 1/2 the spread grows in proportion to the distance, as a linear model's standard error does.
+NOVELTY_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
 
 
 class Spread(nn.Module):
-    """The mean absolute error: ``size * level.slope(mean) * root(X)^2``.
+    """The mean absolute error: ``size * level.slope(mean) * novelty(X) * root(X)^2``.
 
-    The slope lets it grow with the forecast, as a count's or a price's error does. `root` is a
-    regression of the square roots of what remains, which are close to normal.
+    The slope lets it grow with the forecast, as a count's or a price's error does, and `novelty`
+    with the distance from the training rows. `root` is a regression of the square roots of what
+    remains, which are close to normal.
     """
 
     size: Tensor
 
-    def __init__(self, level: PowerTransform, root: nn.Module, size: np.ndarray) -> None:
+    def __init__(
+        self, size: np.ndarray, level: PowerTransform, novelty: Novelty | None, root: nn.Module
+    ) -> None:
         super().__init__()
-        self.level, self.root = level, root
+        self.level, self.novelty, self.root = level, novelty, root
         self.register_buffer("size", torch.tensor(size))
 
     def forward(self, rows: Tensor, mean: Tensor) -> Tensor:
-        root = self.root(rows).clamp(min=LEAST_ROOT)
-        return self.size * self.level.slope(mean) * (root * root)
+        sizes = self.size * self.level.slope(mean) * self.root(rows).clamp(min=LEAST_ROOT).square()
+        return sizes if self.novelty is None else sizes * self.novelty(rows)
 
 
 class Scenarios(nn.Module):
@@ -101,18 +107,22 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
     def slopes(level: PowerTransform) -> np.ndarray:
         return level.slope(torch.tensor(means)).numpy()
 
-    def laplace_loss(level: PowerTransform) -> float:
-        slope = slopes(level)
-        return float((np.log(shares @ (sizes / slope)) + shares @ np.log(slope)).mean())
+    def laplace_loss(scales: np.ndarray) -> float:
+        return float((np.log(shares @ (sizes / scales)) + shares @ np.log(scales)).mean())
 
-    level = min((PowerTransform(y, power) for power in NAMES), key=laplace_loss)
-    roots = np.sqrt(sizes / slopes(level))
+    levels = (PowerTransform(y, power) for power in NAMES)
+    level = min(levels, key=lambda level: laplace_loss(slopes(level)))
+    (whiten, distances), scales = fit_whitening(inputs, y), slopes(level)
+    power = min(NOVELTY_POWERS, key=lambda power: laplace_loss(scales * distances**power))
+    scales = scales * distances**power
+    roots = np.sqrt(sizes / scales)
     root = fit_blend(task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], 0)
-    relative = slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
-    size = shares @ (sizes / relative)
+    scales *= root.held_out.clip(LEAST_ROOT) ** 2
+    size = shares @ (sizes / scales)
     task.report(spread=root.description)
-    model = Spread(level, root.model, size)
-    return _around(task, estimate, means, model, size * relative, inputs.weights)
+    novelty = Novelty(inputs.module, whiten, power) if power else None
+    model = Spread(size, level, novelty, root.model)
+    return _around(task, estimate, means, model, size * scales, inputs.weights)
 
 
 def even_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Distribution:
@@ -120,7 +130,7 @@ def even_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dis
     y, weights = unknown(task), row_weights(task)
     size = np.average(np.abs(y - means), 0, weights) + 1e-9 * spread(y)
     level, root = PowerTransform(y, 1.0), affine(np.zeros((task.X.shape[1], 1)), 1.0)
-    model = Spread(level, root, size / level.offset.numpy())
+    model = Spread(size / level.offset.numpy(), level, None, root)
     return _around(task, estimate, means, model, np.tile(size, (len(y), 1)), weights)
 
 

@@ -41,7 +41,7 @@ def fit_network(task: Task) -> Fit:
     """Train by squared error, from a ridge regression that it leaves only for a better one."""
     fresh, model, y = STAGE not in task.networks, parameter_network(task), unknown(task)
     features, targets = outputs_of(model.inputs, task.X), model.outputs(torch.tensor(y))
-    if fresh and isinstance(model.network, MLP):
+    if fresh and isinstance(model.network, MLP) and model.network.skip is not None:
         design = Design.of(features.numpy(), targets.numpy(), row_weights(task), [task.indices])
         ridge = fit_ridge(design)
         with torch.no_grad():

@@ -8,7 +8,7 @@ import numpy as np
 from estimators.task.forecast.design import Design
 
 #: Beside features of variance 1. The largest leaves a constant forecast.
-PENALTIES = np.append(np.logspace(-11, 3, 29), 1e12)
+PENALTIES = np.append(np.logspace(-11, 3, 29), np.inf)
 
 
 class Moments(NamedTuple):
