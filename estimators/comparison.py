@@ -12,15 +12,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from estimators.control.baselines.mpc import MPCPolicy
 from estimators.decisions.base import DecisionEstimator
+from estimators.decisions.baselines.planner import ScenarioPlanner
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.decisions.baselines.two_stage import TwoStageRegressor
+from estimators.task.folds import standard_error
+from estimators.task.parameter_model import SCENARIOS
 from ltof_gym.control.simulation import policy_horizon, simulate, simulate_scenarios
 from ltof_gym.metrics import assess
 from ltof_gym.systems.series import as_series
 
-#: Errors come from this many blocks of consecutive cases, since neighbours in time are alike.
-BLOCKS = 20
-TIMED_ROWS = 50
+#: Single decisions are timed on this many rows, or on those that take about this many seconds.
+TIMED_ROWS, TIMED_SECONDS = 50, 1.0
+#: A larger problem gets fewer scenarios, so that their copies hold about this many variables.
+SCENARIO_VARIABLES = 10_000
 
 
 def compare(
@@ -37,6 +41,7 @@ def compare(
     """Evaluate fitted estimators on held-out data, beside the baselines for their task.
 
     Decision models are set beside two-stage, or beside the solver if the parameters are known.
+    Where the parameters' mean is not enough, two-stage also plans on up to 100 scenarios.
     Controllers are set beside exact and relax-and-round MPC with the first one's horizon.
 
     Parameters
@@ -46,8 +51,8 @@ def compare(
     X, y : array-like, optional
         Test features and true parameters, or scenario rows as from ``make_scenarios``.
     train : (X, y), optional
-        The data to fit two-stage on. Without it, two-stage solves for the first estimator's
-        `predict_parameters`, and has no fit time.
+        The data to fit two-stage on. Without it, two-stage uses the first estimator's forecast,
+        and has no fit time. An `EPORegressor` has no scenarios to offer.
     disturbances, initial_states : array-like, optional
         For controllers, in place of `X`: one long closed loop, as in ``simulate``.
     baselines : bool, default=True
@@ -93,7 +98,7 @@ def compare(
             run = simulate_scenarios(system, model, X, y, n_jobs=n_jobs)
         rows[name] = {
             "cost": run.priced_costs.mean(),
-            "standard_error": _standard_error(run.priced_costs.mean(0 if X is None else 1)),
+            "standard_error": standard_error(run.priced_costs.mean(0 if X is None else 1)),
             "violating": run.violation_share,
             "max_violation": run.max_violation,
             "unsolved": run.unsolved_share,
@@ -148,30 +153,44 @@ def _control_baselines(system: Any, horizon: int) -> dict[str, Any]:
 
 def _decision_baselines(model: Any, X: Any, train: tuple[Any, Any] | None) -> dict[str, Any]:
     last = _last(model)
+    problem = last.problem_
     if last.known_:
-        return {"solver": TwoStageRegressor(last.problem_).fit(X)}
+        return {"solver": TwoStageRegressor(problem).fit(X)}
     if train is not None:
-        return {"two-stage": TwoStageRegressor(last.problem_, random_state=0).fit(*train)}
-    baseline = _SolveEstimates(last).fit(_inputs(model, X))
-    if model is last:
-        return {"two-stage": baseline}
-    return {"two-stage": Pipeline([*model.steps[:-1], ("solve", baseline)])}
+        # Any number of scenarios makes it fit the distribution.
+        model = last = TwoStageRegressor(problem, scenarios=1, random_state=0).fit(*train)
+    baselines: dict[str, Any] = {"two-stage": _SolveEstimates(last, 0)}
+    size = problem.n_variables + sum(map(np.count_nonzero, problem.uncertain_constraints))
+    count = min(SCENARIOS, SCENARIO_VARIABLES // size)
+    if getattr(last, "scenarios_", None) is not None and count > 1:
+        baselines["two-stage with scenarios"] = _SolveEstimates(last, count)
+    for name, baseline in baselines.items():
+        baseline.fit(_inputs(model, X)).fit_seconds_ = (
+            np.nan if train is None else last.fit_seconds_
+        )
+        if model is not last:
+            baselines[name] = Pipeline([*model.steps[:-1], ("solve", baseline)])
+    return baselines
 
 
 class _SolveEstimates(SolvingEstimator):
-    """Two-stage on the parameter network of a fitted estimator."""
+    """Two-stage on the forecast of a fitted estimator, or on that many of its scenarios."""
 
-    n_jobs, fit_seconds_, known_ = None, np.nan, False
+    n_jobs, known_ = None, False
 
-    def __init__(self, fitted: DecisionEstimator) -> None:
-        self.fitted = fitted
+    def __init__(self, fitted: Any, scenarios: int) -> None:
+        self.fitted, self.scenarios = fitted, scenarios
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learns nothing: only the mean of the estimates is taken from `X`."""
+        """Learns nothing: `X` only says what parameters are typical."""
         fitted = self.fitted
-        self.mean_parameters_ = fitted._estimate(fitted._rows(X)).mean(0)
         for name in ("encoder_", "parameter_names_", "decision_names_", "problem_"):
             setattr(self, name, getattr(fitted, name))
+        params = fitted._estimate(fitted._rows(X))
+        self.mean_parameters_ = params.mean(0)
+        if self.scenarios:
+            scenarios = fitted.scenarios_.thinned(self.scenarios)
+            self.planner_ = ScenarioPlanner(self.problem_, scenarios, params)
         return self
 
     def _estimate(self, rows: np.ndarray) -> np.ndarray:
@@ -191,6 +210,7 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
     start = time.perf_counter()
     x = model.predict(X)
     middle = time.perf_counter()
+    rows = rows[: 1 + int(TIMED_SECONDS * len(params) / (middle - start))]
     for row in rows:
         step(row)
     end = time.perf_counter()
@@ -200,15 +220,10 @@ def _decisions(model: Any, X: Any, y: Any, n_jobs: int | None) -> dict[str, floa
     return {
         "regret": regret,
         # The error of a ratio of means, to first order.
-        "standard_error": _standard_error(result.regret - regret * size) / (size.mean() or 1.0),
+        "standard_error": standard_error(result.regret - regret * size) / (size.mean() or 1.0),
         "feasible": result.feasible.mean(),
         "max_violation": result.violation.max(),
         "fit_seconds": last.fit_seconds_,
         "decision_seconds": (end - middle) / rows.shape[0],
         "batch_seconds": (middle - start) / len(params),
     }
-
-
-def _standard_error(values: np.ndarray) -> float:
-    means = [block.mean() for block in np.array_split(values, min(BLOCKS, len(values)))]
-    return float(np.std(means, ddof=1) / np.sqrt(len(means))) if len(means) > 1 else np.nan

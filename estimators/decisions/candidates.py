@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from estimators.decisions.pipeline import Decider
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
 from estimators.methods.stochastic import Hedged, Summary
-from estimators.task.forecast.automatic import best_recipe, row_weights
 from estimators.task.forecast.baselines import baseline_forecasts
 from estimators.task.forecast.design import Fit, affine
 from estimators.task.forecast.distribution import even_distribution
 from estimators.task.forecast.network import limits
+from estimators.task.forecast.recipes import best_recipe, row_weights
 from estimators.task.parameter_model import (
     Estimate,
     distribution,

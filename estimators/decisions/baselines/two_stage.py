@@ -11,8 +11,14 @@ from estimators.decisions.baselines.planner import ScenarioPlanner
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.runtime.runner import Runner
 from estimators.task.forecast.baselines import forecast_errors
+from estimators.task.forecast.distribution import Scenarios
 from estimators.task.forecast.regressor import Regression
-from estimators.task.parameter_model import distribution, fit_forecast, fit_parameter_model
+from estimators.task.parameter_model import (
+    distribution,
+    fit_forecast,
+    fit_parameter_model,
+    kept_scenarios,
+)
 from estimators.task.task import Task
 from estimators.training.report import Report
 from ltof_gym._core.settings import as_count
@@ -108,6 +114,7 @@ class TwoStageRegressor(SolvingEstimator):
             task = self._new_task(X, y, rng, sample_weight)
             self.regressor_: Any = None
             self.runner_: Runner | None = None
+            self.scenarios_: Scenarios | None = None
             self.planner_ = None
             self.report_ = Report("none, since the parameters are known", {}, "solver")
             if not self.known_:
@@ -129,6 +136,7 @@ class TwoStageRegressor(SolvingEstimator):
         if plans:
             scenarios = distribution(task).scenarios.thinned(self.scenarios)
             self.planner_ = ScenarioPlanner(self.problem, scenarios, task.y)
+        self.scenarios_ = kept_scenarios(task)
         self.runner_ = Runner(fit_parameter_model(task), task.X.shape[1])
         errors = forecast_errors(task, fit)
         self.report_ = Report("root mean squared error", errors, "forecaster", **task.findings)

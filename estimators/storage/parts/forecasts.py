@@ -37,7 +37,7 @@ PARTS: list[Part | Retired] = [
         "two_stage_regressor",
         "estimators.decisions.baselines.two_stage:TwoStageRegressor",
         "regressor scenarios network cv callbacks device real_values n_jobs regressor_ runner_ "
-        "planner_ mean_parameters_",
+        "scenarios_ planner_ mean_parameters_",
         _two_stage_with_runner,
     ),
     Part("clip", "estimators.task.networks:Clip", "lower upper"),

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from estimators.task.forecast.automatic import fit_linear, row_weights, unknown
+from estimators.task.forecast.automatic import fit_linear
 from estimators.task.forecast.design import Fit, affine, judged_rows
+from estimators.task.forecast.recipes import row_weights, unknown
 from estimators.task.task import Task
 
 

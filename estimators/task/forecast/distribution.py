@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from estimators.task.folds import resampled
-from estimators.task.forecast.automatic import best_recipe, row_weights, unknown
 from estimators.task.forecast.blend import fit_blend
 from estimators.task.forecast.design import affine, judged_rows
 from estimators.task.forecast.neural import fit_networks
 from estimators.task.forecast.novelty import Novelty, fit_whitening
+from estimators.task.forecast.recipes import best_recipe, row_weights, unknown
 from estimators.task.forecast.transforms import NAMES, PowerTransform
 from estimators.task.forecast.trees import fit_trees
 from estimators.task.task import Task

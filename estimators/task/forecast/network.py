@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.task.forecast.automatic import row_weights, unknown
 from estimators.task.forecast.design import Design, Fit, with_unjudged
 from estimators.task.forecast.neural import ALONE, STAGE
+from estimators.task.forecast.recipes import row_weights, unknown
 from estimators.task.forecast.ridge import fit_ridge
 from estimators.task.networks import Clip, ScaledNetwork, outputs_of
 from estimators.task.task import Task

@@ -8,14 +8,14 @@ from estimators.task.folds import Fold
 from estimators.task.forecast.blend import Inputs
 from estimators.task.forecast.ridge import Moments, Path
 
-#: As shares of the rows. Each is tried only if the one before it helped.
-HALF_LIVES = (1 / 2, 1 / 4, 1 / 8, 1 / 16)
+#: As shares of the rows.
+HALF_LIVES = (1 / 2, 1 / 5, 1 / 15)
 #: What a row of any age still weighs, so that rare events are not forgotten.
 FLOOR = 0.03
 #: Rolling origins: the later half of the rows is forecast in this many blocks, each from its past.
 ORIGINS, MIN_ROWS = 5, 100
-#: A shorter half-life must lower the error by this share, on average over the origins.
-MIN_GAIN = 0.01
+#: A shorter half-life must lower the error by this share, in the mean and the median of origins.
+MIN_GAIN = 0.015
 
 
 def recency_weights(n_rows: int, half_life: float, now: int) -> np.ndarray:
@@ -46,7 +46,6 @@ def choose_half_life(inputs: Inputs, targets: np.ndarray) -> float:
     least = log_losses(best)
     for share in HALF_LIVES:
         losses = log_losses(share * count)
-        if min(np.mean(least - losses), np.median(least - losses)) < MIN_GAIN:
-            break
-        best, least = share * count, losses
+        if min(np.mean(least - losses), np.median(least - losses)) > MIN_GAIN:
+            best, least = share * count, losses
     return best

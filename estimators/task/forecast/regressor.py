@@ -14,8 +14,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor, nn
 
-from estimators.task.forecast.automatic import unknown
 from estimators.task.forecast.design import Fit, affine, judged_rows, with_unjudged
+from estimators.task.forecast.recipes import unknown
 from estimators.task.task import Task
 from estimators.training.networks import Standardize
 

@@ -1,4 +1,4 @@
-"""Gradient boosting of extremely randomized trees, on the ridge's residuals."""
+"""Gradient boosting of regression trees, on the ridge's residuals."""
 
 import time
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 import sklearn
 import torch
 from scipy import sparse
-from sklearn.tree import ExtraTreeRegressor
+from sklearn.tree import DecisionTreeRegressor
 from torch import Tensor, nn
 
 from estimators.runtime.trees import tree_sum
@@ -17,6 +17,9 @@ from estimators.task.task import Task
 LEARNING_RATE, LEAF_ROWS, FEATURE_SHARE = 0.15, 10, 0.5
 #: A tree grows on this share of the rows, but on no more rows than this or an eighth of all.
 ROW_SHARE, MAX_ROWS = 0.7, 4000
+#: Searching for the best thresholds finds sharp steps, but sorts. Beyond this many values of the
+#: features, a growing share of the trees draw their thresholds at random.
+EXACT_VALUES = 2**16
 #: Leaves hold this many principal components; splits look at this many random mixtures of them.
 MAX_RANK, SKETCH = 32, 3
 #: Boosting ends once `PATIENCE` rounds have lowered the blend's held-out error by under `PROGRESS`.
@@ -59,7 +62,9 @@ class _Booster:
         errors, weights = self.targets[rows] - self.total[rows], self.weights[rows]
         rank = errors.shape[1]
         sketch = errors @ self.random.normal(size=(rank, SKETCH)) if rank > SKETCH else errors
-        tree = ExtraTreeRegressor(
+        period = 1 + count * self.features.shape[1] // EXACT_VALUES
+        tree = DecisionTreeRegressor(
+            splitter="random" if len(self.trees) % period else "best",
             max_depth=depth,
             min_samples_leaf=LEAF_ROWS,
             max_features=FEATURE_SHARE,
