@@ -8,20 +8,17 @@ from estimators.task.folds import Fold
 from estimators.task.forecast.blend import Inputs
 from estimators.task.forecast.ridge import Moments, Path
 
-#: As shares of the rows.
-HALF_LIVES = (1 / 2, 1 / 5, 1 / 15)
-#: What a row of any age still weighs, so that rare events are not forgotten.
-FLOOR = 0.03
+#: As shares of the rows. Shorter ones would leave too few rows to validate on.
+HALF_LIVES = (1 / 2, 1 / 4, 1 / 8)
 #: Rolling origins: the later half of the rows is forecast in this many blocks, each from its past.
 ORIGINS, MIN_ROWS = 5, 100
 #: A shorter half-life must lower the error by this share, in the mean and the median of origins.
 MIN_GAIN = 0.015
 
 
-def recency_weights(n_rows: int, half_life: float, now: int) -> np.ndarray:
-    """Each row's weight as seen from row `now`. Later rows weigh 1."""
-    age = (now - np.arange(n_rows)).clip(0)
-    return FLOOR + (1 - FLOOR) * 0.5 ** (age / half_life)
+def recency_weights(n_rows: int, half_life: float) -> np.ndarray:
+    """Exponential forgetting, which looks the same from the end of any fold's rows."""
+    return 0.5 ** (np.arange(n_rows)[::-1] / half_life)
 
 
 def choose_half_life(inputs: Inputs, targets: np.ndarray) -> float:
@@ -35,9 +32,9 @@ def choose_half_life(inputs: Inputs, targets: np.ndarray) -> float:
     items, even = len(design.features) // count, np.ones(design.features.shape[1])
 
     def log_losses(half_life: float) -> np.ndarray:
+        weights = design.weights * recency_weights(count, half_life).repeat(items)
         losses = []
-        for block, (past, future) in zip(blocks, design.folds, strict=True):
-            weights = design.weights * recency_weights(count, half_life, block[0]).repeat(items)
+        for past, future in design.folds:
             fitted = Moments.of(replace(design, weights=weights), past)
             losses.append(Path(fitted, even).losses(Moments.of(design, future, fitted)))
         logarithms = np.log(np.clip(losses, 1e-9, None))

@@ -78,7 +78,7 @@ def best_recipe(task: Task) -> Recipe:
         half_life = choose_half_life(inputs, applied(recipe.transform, unknown(task)))
         if half_life < np.inf:
             task.report(half_life=round(half_life))
-            weights = inputs.weights * recency_weights(count, half_life, count)
+            weights = inputs.weights * recency_weights(count, half_life)
             return recipe._replace(inputs=replace(inputs, weights=weights))
     return recipe
 

@@ -60,7 +60,7 @@ class _Booster:
         count = min(int(ROW_SHARE * len(self.rows)) + 1, max(MAX_ROWS, len(self.rows) // 8))
         rows = self.random.permutation(self.rows)[:count]
         errors, weights = self.targets[rows] - self.total[rows], self.weights[rows]
-        rank = errors.shape[1]
+        rank, weights = errors.shape[1], weights / weights.mean()
         sketch = errors @ self.random.normal(size=(rank, SKETCH)) if rank > SKETCH else errors
         period = 1 + count * self.features.shape[1] // EXACT_VALUES
         tree = DecisionTreeRegressor(
