@@ -49,7 +49,7 @@ class RandomPieces(ControlSystem):
 
     def __init__(self, seed):
         rng = np.random.default_rng(seed)
-        self.mixes, self.kinds = rng.normal(size=(5, 2, 7)), rng.permutation(6)[:4]
+        self.mixes, self.kinds = rng.normal(size=(5, 2, 7)), rng.permutation(8)[:4]
         super().__init__(
             n_states=2,
             n_inputs=2,
@@ -73,6 +73,8 @@ class RandomPieces(ControlSystem):
                     ops.where(a >= 0, b, 0.3 - b),
                     delta[:, 0] * a + delta[:, 1] ** 2 / 4,
                     ops.clip(a, -0.5, 0.5),
+                    ops.relu(b) - 2 * ops.relu(-b),
+                    ops.minimum(0.0, b) + ops.abs(-b) / 4,
                     ops.where(delta.sum(-1) >= 1, 1.0, a),
                 ][kind]
             )
@@ -141,6 +143,24 @@ def test_the_home_keeps_its_battery_and_its_grid_limit():
     assert 5 < (least == 0).sum() < len(least) - 5
     assert not trial.left[trial.unsafe][least == 0].any()
     assert (trial.left[trial.unsafe] <= least + trial.tolerance).all()
+
+
+def test_a_dozen_batteries_meet_a_shared_limit_as_far_as_their_charge_allows():
+    class Batteries(ControlSystem):
+        def dynamics(self, x, u, delta, d):
+            return x + 0.9 * ops.relu(u) - ops.relu(-u) / 0.9
+
+        def constraints(self, x, u, delta, d):
+            return ops.stack([u.sum(-1) + d[:, 0]])
+
+    limits = {"input_bounds": (-1, 1), "state_bounds": (0, 2), "signal_ranges": {"d1": (0, 9)}}
+    prices = {"violation_price": 10, "constraint_price": 1}
+    trial = checked_trial(
+        Batteries(n_states=12, n_inputs=12, n_disturbances=1, **limits, **prices), 30
+    )
+    short = trial.rows[:, 12] - np.minimum(0.9 * trial.rows[:, :12], 1).sum(1)
+    assert trial.module.limits.pieces.n_switches == 12 and short.min() < 0 < short.max()
+    np.testing.assert_allclose(trial.left, short.clip(0), atol=1e-5)
 
 
 def test_the_switch_stays_where_the_firing_rate_can_follow_it():

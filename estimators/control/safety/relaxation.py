@@ -80,7 +80,7 @@ class Relaxation:
         values, slopes = self.limits.linearize(self.known, point, node[:, 0, k:], node[:, 1, k:])
         # Where a slope is infinite, as that of a root at zero, the chain rule may give NaN.
         slopes = torch.where(slopes.abs() < HUGE, slopes, 0.0)
-        needs = ops.like(self.limits.pieces.needs, node)
+        needs = ops.like(self.limits.pieces.needs & ~self.limits.pieces.convex, node)
         holds = (node[:, 0] < node[:, 1]).to(node.dtype) @ needs == 0
 
         # A switch that is off keeps its value negative, and one that is on keeps it positive.

@@ -1,8 +1,8 @@
 """The admissible action that violates least and is nearest to a proposal, by branch and bound.
 
 The search is depth first, over the modes of `Pieces`. A node bounds each mode. Its linear program
-holds the limits that are affine by then, relaxes the integers, and leaves the other limits out. So
-the result is exact for piecewise-linear limits. A curved limit is linearized again at each new
+holds the limits that are affine or convex by then, relaxes the integers, and leaves the rest out.
+So the result is exact for piecewise-linear limits. A curved limit is linearized again at each new
 point, within a trust region, which finds a local optimum.
 """
 
@@ -104,7 +104,7 @@ class Search:
 
         stack, split = state.stack.roll(-1, 1), torch.zeros_like(promising)
         if len(self.levels):
-            unsettled = self._unsettled(node, solved.action, action, (values > 0) & ~solved.holds)
+            unsettled = self._unsettled(node, solved.action, action, values > 0)
             split = promising & (unsettled.amax(1, True) > 0)
             children = self._children(node, solved.modes, first_largest(unsettled))
             deeper = torch.cat([children, state.stack[:, 1:]], 1)[:, :-1]
@@ -123,13 +123,13 @@ class Search:
             )
         )
 
-    def _unsettled(self, node: Tensor, relaxed: Tensor, action: Tensor, missed: Tensor) -> Tensor:
-        """1 for each open mode that is fractional, or that a broken and omitted limit needs."""
-        needs = ops.like(self.pieces.needs[:, : missed.shape[1]].T, node)
+    def _unsettled(self, node: Tensor, relaxed: Tensor, action: Tensor, broken: Tensor) -> Tensor:
+        """1 for each open mode that is fractional, or that a broken limit needs."""
+        needs = ops.like(self.pieces.needs[:, : broken.shape[1]].T, node)
         moved = (relaxed - action).abs() / self.limits.constant("action_scale", node)
         switches = node.new_zeros(len(node), self.pieces.n_switches)
         fractional = torch.cat([moved[:, self.actions.n_inputs :], switches], 1) > NEGLIGIBLE
-        wanted = fractional | (missed.to(node.dtype) @ needs > 0)
+        wanted = fractional | (broken.to(node.dtype) @ needs > 0)
         return (wanted & (node[:, 0] < node[:, 1])).to(node.dtype)
 
     def _children(self, node: Tensor, modes: Tensor, chosen: Tensor) -> Tensor:
