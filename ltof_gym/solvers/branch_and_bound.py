@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ltof_gym.solvers.instance import Answer, Limits
+from ltof_gym.solvers.instance import Answer, Box, Limits
 from ltof_gym.solvers.solution import SOLVED, Status
 
-Box: TypeAlias = tuple[np.ndarray, np.ndarray]
 #: Maps a box, and the answer in the box around it, to the point, status and cost without integers.
 Relaxation: TypeAlias = Callable[[Box, np.ndarray | None], tuple[np.ndarray | None, Status, float]]
 

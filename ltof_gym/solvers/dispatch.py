@@ -5,10 +5,11 @@ import time
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.solvers.branch_and_bound import Box, branch_and_bound
+from ltof_gym.solvers import small_search
+from ltof_gym.solvers.branch_and_bound import branch_and_bound
 from ltof_gym.solvers.external import clarabel, scip
 from ltof_gym.solvers.external.highs import Highs
-from ltof_gym.solvers.instance import DEFAULT_LIMITS, Answer, Instance, Limits
+from ltof_gym.solvers.instance import DEFAULT_LIMITS, Answer, Box, Instance, Limits
 from ltof_gym.solvers.solution import Status
 
 
@@ -51,6 +52,11 @@ def _solve(
             return x, status, np.inf if x is None else problem.cost(x)
 
         return branch_and_bound(relax, problem.box, problem.integrality, limits)
+    if small_search.is_small(problem):
+        began, answer = time.perf_counter(), small_search.search(problem, limits)
+        if answer.status not in ("time_limit", "failed") or answer.work >= limits.nodes:
+            return answer
+        start, limits = start if answer.x is None else answer.x, limits.since(began)
     answer = scip.solve(problem, limits, start)
     if answer.x is None or problem.integrality.all():
         return answer

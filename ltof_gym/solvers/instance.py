@@ -1,12 +1,13 @@
 """One numeric program, the limits on solving it, and the answer: what every solver shares."""
 
 import time
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ltof_gym.solvers.solution import Status
 
+Box: TypeAlias = tuple[np.ndarray, np.ndarray]
 #: The seconds that one solve may take, unless its caller says otherwise.
 TIME_LIMIT = 600.0
 
@@ -35,9 +36,9 @@ class Instance(NamedTuple):
 
     hessian: Any
     gradient: np.ndarray
-    box: tuple[np.ndarray, np.ndarray]
+    box: Box
     matrix: Any
-    sides: tuple[np.ndarray, np.ndarray]
+    sides: Box
     integrality: np.ndarray
     conic: Cones | None = None
     constant: float = 0.0
@@ -64,6 +65,11 @@ class Limits(NamedTuple):
     gap: float = 1e-7
     nodes: int = 2**31 - 1
     absolute_gap: float = 0.0
+
+    def verdict(self, answer: "Answer") -> Status:
+        """The status for a user. A point at which a chosen node limit stopped is "local"."""
+        stopped = answer.status == "time_limit" and answer.x is not None
+        return "local" if stopped and self.nodes < DEFAULT_LIMITS.nodes else answer.status
 
     def since(self, start: float) -> "Limits":
         """What remains of limits that began at `start`, on ``time.perf_counter``."""

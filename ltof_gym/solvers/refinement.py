@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltof_gym.solvers.branch_and_bound import Box
 from ltof_gym.solvers.equilibration import Scaling
-from ltof_gym.solvers.instance import Answer, Instance, Limits
+from ltof_gym.solvers.instance import Answer, Box, Instance, Limits
 
 ROUNDS = 5
+#: A cost below this share of the answer's size is rounding error.
+ROUNDING = 1e-14
 #: The sizes of a scaled answer, and of its cost, that absolute tolerances resolve.
 SMALLEST, LARGEST = 1e-4, 1e6
 #: Units that change by less than this factor would give the same answer.
@@ -91,7 +92,7 @@ def is_resolved(scaled: Instance, z: np.ndarray) -> bool:
     elif slopes.min(where=slopes > 0, initial=1.0) < SMALLEST / 100:
         return False
     largest, cost = sizes.max(), slopes @ sizes
-    return not (0 < largest < SMALLEST or largest > LARGEST or 0 < cost < SMALLEST)
+    return not (0 < largest < SMALLEST or largest > LARGEST or ROUNDING * largest < cost < SMALLEST)
 
 
 def meets_rows(values: Any, sides: Any, terms: np.ndarray, floor: Any) -> np.ndarray:

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.solvers.branch_and_bound import Box, branch_and_bound
+from ltof_gym.solvers.branch_and_bound import branch_and_bound
 from ltof_gym.solvers.equilibration import Scaling, rescaled
 from ltof_gym.solvers.external.ipopt import Formula, Ipopt
-from ltof_gym.solvers.instance import Answer, Instance, Limits
+from ltof_gym.solvers.instance import Answer, Box, Instance, Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.refinement import LARGEST, SETTLED, Trial, denoised, refine
 from ltof_gym.solvers.solution import Status
@@ -90,8 +90,9 @@ class SmoothSolver:
             return Trial(answer._replace(x=x), feasible, feasible, resolved)
 
         first = self._scaling(params, middle, units)
-        x, status = refine(first, rescale, attempt, self.box, self.limits)[:2]
-        return np.full(len(lower), np.nan) if x is None else x, status
+        answer = refine(first, rescale, attempt, self.box, self.limits)
+        x = np.full(len(lower), np.nan) if answer.x is None else answer.x
+        return x, self.limits.verdict(answer)
 
     def _units(self, sides: Box) -> np.ndarray:
         region, n = self.region, len(self.region.lower)
@@ -140,8 +141,8 @@ class SmoothSolver:
 
         if self.region.integrality.any():
             z, status = branch_and_bound(relax, box, self.region.integrality, limits)[:2]
-        else:
-            z, status, _ = relax(box, None)
+            return Answer(None if z is None else z * units, status)
+        z, status, _ = relax(box, None)
         return Answer(z * units if status == "local" else None, status)
 
 

@@ -1,4 +1,3 @@
-import itertools
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,13 +12,14 @@ from sklearn.utils.estimator_checks import check_estimator
 from benchmarks.random_plants import random_plant, rescaled
 from estimators import MPCPolicy, load, save
 from examples.heat_pump import HeatPump
-from ltof_gym import simulate
+from ltof_gym import ops, simulate
 from ltof_gym.control.mpc import RecedingHorizon, linear
 from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
-from ltof_gym.solvers import dispatch as sparse_solvers
+from ltof_gym.solvers import dispatch
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 from tests.control.any_width import AnyWidth
+from tests.control.enumeration import enumerate_plans
 
 
 def small_plant(seed, n_inputs, quadratic):
@@ -47,29 +47,12 @@ def small_plant(seed, n_inputs, quadratic):
         prices={"price": rng.uniform(0, 1, n_inputs + 2)},
         switching_cost=maybe(rng.uniform(0, 0.5, n_inputs + 2)),
         ramp_limits=maybe([*[0.7] * n_inputs, 3, None]),
+        start_cost=[0.3, 0.0] if seed % 4 == 1 else None,
+        stop_cost=0.2 if seed % 4 in (1, 2) else None,
         min_on=maybe([2, 3]),
         min_off=maybe([3, 1]),
         signal_ranges={"d1": (-1, 1), "target": (0, 1), "floor": (-3, -1), "price": (-0.5, 1)},
     )
-
-
-def enumerate_plans(system, horizon, row):
-    """The least violation and its least cost, by running every sequence of actions."""
-    choices = list(itertools.product(*system.integer_values))
-    plans = np.array(list(itertools.product(choices, repeat=horizon)))
-    x, preview, memory = system.layout(horizon).split(np.tile(row, (len(plans), 1)))
-    cost, violation, allowed = np.zeros((3, len(plans)))
-    prices = system.violation_prices(preview[0])
-    for k in range(horizon):
-        action = plans[:, k]
-        allowed += (system.actions.admissible(action, memory) == action).all(1)
-        cost += system.stage_cost(x, action, preview[:, k], memory)
-        x = system.step(x, action, preview[:, k])
-        memory = system.actions.next_memory(memory, action)
-        violation += system.violation(x, preview[:, min(k + 1, horizon - 1)]) @ prices
-    cost += system.terminal_cost(x, preview[:, -1])
-    least = violation[allowed == horizon].min()
-    return least, cost[(allowed == horizon) & (violation <= least * (1 + 1e-9))].min()
 
 
 @pytest.mark.parametrize("quadratic", [True, False])
@@ -96,21 +79,35 @@ def test_daqp_agrees_with_scip(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("dense", [True, False])
-def test_relaxation_matches_cvxpy(dense, monkeypatch):
+def test_relaxed_plans_have_the_best_inputs_for_their_integers(dense, monkeypatch):
     if not dense:
         monkeypatch.setattr(linear, "MAX_DENSE_VARIABLES", 0)
     system, loads = building(), np.random.default_rng(0).uniform(0, 6, (6, 2))
+    mpc, row = MPCPolicy(system, 6, relax=True).fit(), np.array([0.3, 3.5, *loads.ravel()])
+    _, plan, status = mpc.compile().plan(row)
+    assert status == "relaxed" and (plan[:, 2] == plan[:, 2].round()).all()
     x, a = cp.Variable((7, 2)), cp.Variable((6, 3), nonneg=True)
-    limits = [x[0] == [0.3, 3.5], x >= 0, x <= np.tile([8.4, 3.6], (7, 1)), a[:, 2] <= 3]
+    limits = [x[0] == row[:2], x >= 0, x <= np.tile([8.4, 3.6], (7, 1)), a[:, 2] == plan[:, 2]]
     limits += [a[:, 0] + a[:, 1] <= 8]
     limits += [x[1:] == x[:-1] @ system.A.T + a @ system.B.T + loads @ system.E.T]
     cost = cp.sum_squares(x - np.tile([4.2, 1.8], (7, 1)))
     cost += 0.5 * cp.sum_squares(a[:, :2]) + 0.1 * cp.sum_squares(a[:, 2])
     best = cp.Problem(cp.Minimize(cost), limits).solve(solver="CLARABEL")
-    solution = MPCPolicy(system, 6, relax=True).fit().solve([[0.3, 3.5, *loads.ravel()]])
-    assert solution.status[0] == "relaxed"
-    assert solution.objective[0] == pytest.approx(best, rel=1e-6)
-    np.testing.assert_allclose(solution.x[0], [*a.value[0, :2], round(a.value[0, 2])], atol=1e-3)
+    assert mpc.solve([row]).objective[0] == pytest.approx(best, rel=1e-6)
+    assert best <= 1.005 * MPCPolicy(system, 6).fit().solve([row]).objective[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rounded_plans_keep_ramps_and_dwell_times(seed):
+    system = small_plant(seed, 1, True)
+    mpc = MPCPolicy(system, 6, relax=True).fit().compile()
+    for row in make_scenarios(system, 6, n_samples=5, random_state=seed)[0]:
+        _, plan, status = mpc.plan(row)
+        memory = system.layout(6).split(row[None])[2]
+        for action in plan[: 6 if (plan[:, 1:] % 1 == 0).all() else 1, None]:
+            np.testing.assert_allclose(system.actions.admissible(action, memory), action, atol=1e-6)
+            memory = system.actions.next_memory(memory, action)
+        assert status in ("relaxed", "infeasible")
 
 
 @pytest.mark.parametrize("horizon", [10, 20, 30])
@@ -179,11 +176,11 @@ def test_time_limit_gives_a_status_and_an_action():
 def test_no_plan_in_time_falls_back_on_the_relaxation(monkeypatch):
     system = small_plant(0, 2, False)
     X, _ = make_scenarios(system, 3, n_samples=2, random_state=0)
-    relaxed, solve = MPCPolicy(system, 3, relax=True).fit().solve(X), sparse_solvers.solve
+    relaxed, solve = MPCPolicy(system, 3, relax=True).fit().solve(X), dispatch.solve
     monkeypatch.setattr(
-        sparse_solvers,
+        dispatch,
         "solve",
-        lambda p, s: (None, "time_limit") if p.integrality.any() else solve(p, s),
+        lambda p, *a, **k: (None, "time_limit") if p.integrality.any() else solve(p, *a, **k),
     )
     late = MPCPolicy(system, 3).fit().solve(X)
     assert set(late.status) == {"time_limit"}
@@ -196,20 +193,33 @@ def test_unbounded_cost_is_refused():
         MPCPolicy(system, 3).fit().predict([[0.0]])
 
 
-def test_nlp_on_linear_dynamics_matches_the_relaxation():
-    class Wrapped(LinearSystem):
-        def dynamics(self, x, u, delta, d):
-            return super().dynamics(x, u, delta, d)
+class Wrapped(ControlSystem):
+    """`plant`'s numbers in formulas, with an idle `term` in the dynamics."""
 
-    system, wrapped = small_plant(1, 2, True), Wrapped.__new__(Wrapped)
-    vars(wrapped).update(system.__getstate__())
+    def __init__(self, plant, term):
+        self.matrix, self.term = plant.linear_dynamics.matrix[:, :7], term
+        unused = ("A", "B_u", "B_delta", "E", "offset")
+        arguments = {k: v for k, v in plant.arguments.items() if k not in unused}
+        super().__init__(**arguments | {"n_states": 2, "n_inputs": 2, "n_disturbances": 1})
+
+    def dynamics(self, x, u, delta, d):
+        return ops.matvec(self.matrix, ops.concatenate([x, u, delta, d])) + self.term(u)
+
+
+@pytest.mark.parametrize("kind", ["affine", "piecewise", "smooth"])
+def test_formulas_give_what_the_matrices_give(kind):
+    terms = {"affine": lambda u: 0.0, "piecewise": lambda u: ops.relu(u - 9)}
+    system = small_plant(1, 2, True)
+    mpc = MPCPolicy(Wrapped(system, terms.get(kind, lambda u: 1e-9 * ops.sin(u))), 4).fit()
     X, _ = make_scenarios(system, 4, n_samples=5, random_state=0)
-    nlp, qp = MPCPolicy(wrapped, 4).fit(), MPCPolicy(system, 4, relax=True).fit()
-    assert not nlp.exact_
-    found, expected = nlp.solve(X), qp.solve(X)
-    solved = expected.status == "relaxed"
-    assert solved.any() and ((found.status == "local") == solved).all()
-    np.testing.assert_allclose(found.objective[solved], expected.objective[solved], rtol=1e-4)
+    found, expected = mpc.solve(X), MPCPolicy(system, 4).fit().solve(X)
+    assert mpc.exact_ == (kind != "smooth") and expected.solved.any()
+    np.testing.assert_array_equal(found.solved, expected.solved)
+    np.testing.assert_allclose(
+        found.objective[found.solved],
+        expected.objective[found.solved],
+        rtol=1e-5 if mpc.exact_ else 0.05,
+    )
 
 
 def test_nonlinear_plants_track_their_reference():
@@ -256,7 +266,7 @@ def test_too_large_a_problem_is_refused():
 
 
 def test_equipment_limits_stay_on_the_fast_solver(monkeypatch):
-    monkeypatch.setattr(sparse_solvers, "solve", None)
+    monkeypatch.setattr(dispatch, "solve", None)
     system = LinearSystem(
         *(0.9, 1, 1, -1),
         Q=1,

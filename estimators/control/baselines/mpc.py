@@ -12,6 +12,7 @@ from estimators._validation import all_or_nothing, input_names, prediction_rows
 from estimators.control.base import ControlEstimator
 from ltof_gym._core.parallel import parallel_map
 from ltof_gym.control.mpc import SOLVED, RecedingHorizon
+from ltof_gym.control.mpc.plan import roll_out
 from ltof_gym.solvers.solution import Solution
 from ltof_gym.systems import ControlSystem
 
@@ -21,14 +22,14 @@ CHUNK_ROWS = 64
 class MPCPolicy(ControlEstimator):
     """Solves the optimal control problem over the preview, and applies its first action.
 
-    For a `LinearSystem` the answer is exact. For any other plant it is a local optimum of the
-    relaxation, rounded, and so not exact. Every action is admissible, whatever the status:
+    The answer is exact for a plant whose formulas are piecewise linear, with convex quadratic
+    costs. For any other it is a local optimum. Every action is admissible, whatever the status:
 
     ============ ===========================================================================
-    "optimal"    The exact optimum.
-    "relaxed"    The optimum with the integers relaxed, rounded to the nearest allowed level.
+    "optimal"    The exact optimum, within `gap`.
+    "relaxed"    With `relax`: a rounded plan, solved again and improved by local changes.
     "local"      The same for a nonlinear plant, from a local optimum.
-    "infeasible" No plan meets the state bounds. This one violates them least.
+    "infeasible" No plan was found within the state bounds and constraints. This violates least.
     "time_limit" The best plan found in time, or else the rounded relaxation.
     "failed"     The solvers broke down, as on values far outside the plant's range.
     ============ ===========================================================================
@@ -38,7 +39,10 @@ class MPCPolicy(ControlEstimator):
     system : ControlSystem
     horizon : int, default=30
     relax : bool, default=False
-        Solve the relaxation and round, which is far faster and not exact.
+        Round a relaxation and don't search. It is not exact, and its time grows only slowly
+        with the horizon.
+    gap : float, default=1e-6
+        A search over integers may stop once its plan is within this share of the least cost.
     time_limit : float or None, default=15.0
         Seconds for one solve.
     terminal_bounds : bool, default=True
@@ -66,6 +70,7 @@ class MPCPolicy(ControlEstimator):
         horizon: int = 30,
         relax: bool = False,
         *,
+        gap: float = 1e-6,
         time_limit: float | None = 15.0,
         terminal_bounds: bool = True,
         n_jobs: int | None = None,
@@ -73,6 +78,7 @@ class MPCPolicy(ControlEstimator):
         self.system = system
         self.horizon = horizon
         self.relax = relax
+        self.gap = gap
         self.time_limit = time_limit
         self.terminal_bounds = terminal_bounds
         self.n_jobs = n_jobs
@@ -90,10 +96,10 @@ class MPCPolicy(ControlEstimator):
         self
         """
         with all_or_nothing(self):
-            settings = (self.relax, self.time_limit, self.terminal_bounds)
+            settings = (self.relax, self.time_limit, self.terminal_bounds, self.gap)
             controller = self.controller_ = RecedingHorizon(self.system, self.horizon, *settings)
             self._fitting_rows(np.zeros((1, controller.n_inputs)) if X is None else X)
-            controller.names, self.exact_ = input_names(self), not controller.relax
+            controller.names, self.exact_ = input_names(self), controller.is_exact
             controller.prepare()
         return self
 
@@ -153,11 +159,4 @@ def _solve_rows(controller: RecedingHorizon, rows: np.ndarray) -> tuple[np.ndarr
         start = time.perf_counter()
         answers.append((*controller.plan(row), time.perf_counter() - start))
     actions, plans, statuses, seconds = (np.array(part) for part in zip(*answers, strict=True))
-    system = controller.system
-    x, preview, memory = controller.program.layout.split(rows)
-    costs = np.zeros(len(rows))
-    with np.errstate(all="ignore"):
-        for action, signals in zip(plans.swapaxes(0, 1), preview.swapaxes(0, 1), strict=True):
-            costs += system.stage_cost(x, action, signals, memory)
-            x, memory = system.step(x, action, signals), system.actions.next_memory(memory, action)
-        return actions, costs + system.terminal_cost(x, preview[:, -1]), statuses, seconds
+    return actions, roll_out(controller.program, rows, plans).cost, statuses, seconds

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from ltof_gym.control.mpc.program import LinearProgram
+from ltof_gym.control.mpc.linear_program import LinearProgram
+from ltof_gym.control.mpc.plan import Plan
 from ltof_gym.solvers.external import daqp
 from ltof_gym.solvers.instance import Instance
-from ltof_gym.solvers.solution import Status
-
-Answer = tuple[np.ndarray | None, Status]
 
 #: Past this growth of a state over the horizon, plain elimination loses too many digits.
 MAX_GROWTH = 300.0
@@ -35,8 +33,7 @@ class Condensed:
             solved = linalg.solve_triangular(
                 dynamics[:, n:], np.hstack([-dynamics[:, :n], drive]), lower=True
             )
-            poles = np.abs(np.linalg.eigvals(program.system.A))  # type: ignore[attr-defined]
-            self.is_plain = poles.max() ** program.horizon <= MAX_GROWTH
+            self.is_plain = np.abs(program.poles).max() ** program.horizon <= MAX_GROWTH
         if self.is_plain:
             basis = np.vstack([np.eye(n), solved[:, :n]])
             shift = np.vstack([np.zeros((n, drive.shape[1])), solved[:, n:]])
@@ -67,7 +64,8 @@ class Condensed:
         self.matrix = (program.matrix @ basis)[n if self.is_plain else 0 :] * self.unit
         moved = program.matrix @ shift
         sides = np.array([program.upper - moved, program.lower - moved])
-        sides[:, :n] /= self.unit[:, None]
+        self.row_units = np.pad(self.unit, (0, len(moved) - n), constant_values=1.0)
+        sides /= self.row_units[:, None]
         data = np.vstack([gradient / scale, *sides])
         # Most bounds are constants, which are left out of the product at each step.
         self.constant = daqp.finite(data[:, -1])
@@ -103,7 +101,7 @@ class Condensed:
     ) -> None:
         """Add ``eps b (b - 1)``, which is zero at both values, toward a definite Hessian."""
         code, rows = program.encoding, self.basis[program.binary]
-        own = np.abs(np.tile(code.hull_cost[code.is_step], program.horizon))[: len(rows)]
+        own = np.abs(np.tile(program.hull_cost[code.is_step], program.horizon))[: len(rows)]
         curvature = ((rows @ hessian) * rows).sum(1)
         own = np.where(own > 0, own, curvature / 100)
         largest = min(hessian.diagonal().max(), MAX_SPREAD * (curvature + own).max() or np.inf)
@@ -131,39 +129,37 @@ class Condensed:
 class Daqp:
     """A workspace for one thread. Each solve starts from the last one's active set."""
 
-    def __init__(self, problem: Condensed) -> None:
+    def __init__(self, problem: Condensed, seconds: float) -> None:
         self.problem, self.values = problem, problem.constant.copy()
         n = len(problem.hessian)
         self.gradient, self.upper, self.lower = np.split(self.values, [n, n + len(problem.sense)])
         self.model: Any = None
-        self.seconds, self.is_warm = np.inf, False
+        self.seconds, self.is_warm = seconds, False
 
-    def limits(self, p: np.ndarray) -> Instance:
+    def limits(self, p: np.ndarray, shifts: np.ndarray | None) -> Instance:
         """The constraints at `p` over the input variables alone, with no cost."""
         problem, n = self.problem, len(self.gradient)
-        self.values[problem.varying] = problem.data.dot(p)
         lower, upper = (
             np.where(abs(side) < daqp.INFINITY, side, np.copysign(np.inf, side))
-            for side in (self.lower, self.upper)
+            for side in self._sides(p, shifts)
         )
         box, rows = (lower[:n] * problem.unit, upper[:n] * problem.unit), (lower[n:], upper[n:])
         binary, matrix = problem.sense[:n] > 0, sparse.csr_array(problem.matrix / problem.unit)
         return Instance(sparse.csr_array((n, n)), np.zeros(n), box, matrix, rows, binary)
 
-    def __call__(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
-        problem = self.problem
-        self.values[problem.varying] = problem.data.dot(p)
-        upper, lower = self.upper, self.lower
-        if margin is not None:
-            upper, lower = upper + margin, lower - margin
+    def _sides(self, p: np.ndarray, shifts: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        self.values[self.problem.varying] = self.problem.data.dot(p)
+        if shifts is None:
+            return self.lower, self.upper
+        lower, upper = shifts / self.problem.row_units
+        return self.lower + lower, self.upper + upper
+
+    def __call__(self, p: np.ndarray, shifts: np.ndarray | None, seconds: float) -> Plan:
+        problem, (lower, upper) = self.problem, self._sides(p, shifts)
         # DAQP keeps pointers into the arrays that it is given.
         self.sides = upper, lower
         if self.model is None or not (self.is_warm or problem.is_resettable):
-            self.model, self.seconds, self.sense = (
-                daqp.workspace(1e-8, np.inf),
-                np.inf,
-                problem.sense.copy(),
-            )
+            self.model, self.sense = daqp.workspace(1e-8, self.seconds), problem.sense.copy()
             arguments = (problem.hessian, self.gradient, problem.matrix, upper, lower, self.sense)
             flag = self.model.setup(*arguments)[0]
         elif self.is_warm:
@@ -175,11 +171,11 @@ class Daqp:
         if flag >= 0:
             if seconds != self.seconds:
                 self.model.settings, self.seconds = {"time_limit": seconds}, seconds
-            w, _, flag, info = self.model.solve()
+            w, cost, flag, info = self.model.solve()
         if flag != 1:
             self.model = None
         status = daqp.status(flag, flag > 1 and info["solve_time"] >= seconds)
         if flag < 0 or status == "failed":
-            return None, status
+            return Plan(None, status)
         z = w * problem.unit if problem.is_plain else problem.basis @ w + problem.shift @ p
-        return z, status
+        return Plan(z, status, cost)

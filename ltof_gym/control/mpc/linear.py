@@ -4,17 +4,18 @@ import time
 
 import numpy as np
 
-from ltof_gym.control.mpc.dense import Answer, Condensed, Daqp
-from ltof_gym.control.mpc.instances import instance, least_violation
-from ltof_gym.control.mpc.program import LinearProgram
+from ltof_gym.control.mpc.dense import Condensed, Daqp
+from ltof_gym.control.mpc.linear_program import LinearProgram
+from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights
+from ltof_gym.control.mpc.slacks import least_violation, with_slacks
 from ltof_gym.solvers import dispatch
+from ltof_gym.solvers.equilibration import with_unit_cost
 from ltof_gym.solvers.external import daqp
+from ltof_gym.solvers.external.highs import Highs
 from ltof_gym.solvers.instance import Instance, Limits
 
 #: The most inputs and states over a horizon whose dynamics are eliminated with dense matrices.
 MAX_DENSE_VARIABLES = 4_000
-#: A violation below this share of a state's scale is rounding error.
-NEGLIGIBLE = 1e-6
 
 
 def condense(program: LinearProgram) -> Condensed | None:
@@ -25,72 +26,85 @@ def condense(program: LinearProgram) -> Condensed | None:
 
 
 class LinearPlanner:
-    """Maps the program's parameters to its input variables and a status, on one thread."""
+    """DAQP on the condensed program if there is one, and otherwise a sparse solver."""
 
-    def __init__(self, program: LinearProgram, condensed: Condensed | None, seconds: float) -> None:
-        self.program, self.seconds = program, seconds
-        self.daqp = Daqp(condensed) if condensed else None
+    def __init__(self, program: LinearProgram, condensed: Condensed | None, limits: Limits) -> None:
+        self.program, self.limits, self.highs = program, limits, Highs()
+        # Each depth of fixed integers has a workspace, so that its warm start stays apt.
+        self.condensed, self.workspaces = condensed, dict[int, Daqp]()
 
     def forget(self) -> None:
         """Make the next solve independent of the earlier ones."""
-        if self.daqp:
-            self.daqp.is_warm = False
+        for workspace in self.workspaces.values():
+            workspace.is_warm = False
 
-    def __call__(self, p: np.ndarray) -> Answer:
-        self.start = time.perf_counter()
-        plan, status = self._solve(p, None, self.seconds)
-        if status == "infeasible" and len(self.program.bounded):
-            return self._least_violating(p)
-        return plan, status
+    def __call__(self, p: np.ndarray, fixed: np.ndarray | None = None, soft: bool = True) -> Plan:
+        """See `Planner`."""
+        self.began, shifts = time.perf_counter(), None
+        depth = 0 if fixed is None else len(fixed)
+        if self.condensed and depth not in self.workspaces:
+            self.workspaces[depth] = Daqp(self.condensed, self.limits.seconds)
+        self.daqp = self.workspaces.get(depth)
+        if fixed is None:
+            self.sides = None
+        else:
+            if self.sides is None:
+                self.sides = np.array([self.program.lower @ p, self.program.upper @ p])
+            shifts, (columns, values) = np.zeros(self.sides.shape), self.program.fixing(fixed)
+            shifts[:, columns] = values - self.sides[:, columns]
+        plan = self._solve(p, shifts, self.limits.seconds)
+        if plan.status == "infeasible" and soft and len(self.program.bounded_places):
+            return self._least_violating(p, shifts)
+        return plan
 
-    def _solve(self, p: np.ndarray, margin: np.ndarray | None, seconds: float) -> Answer:
-        if self.daqp:
-            answer = self.daqp(p, margin, seconds)
-            if answer[1] != "failed":
-                return answer
-        return dispatch.solve(instance(self.program, p, margin), Limits(self._left(), 1e-7))[:2]
+    def _solve(self, p: np.ndarray, shifts: np.ndarray | None, seconds: float) -> Plan:
+        """The best plan with the sides of the program's rows moved by `shifts`."""
+        if self.daqp and (plan := self.daqp(p, shifts, seconds)).status != "failed":
+            return plan
+        return self._solve_sparse(p, shifts)
 
-    def _least_violating(self, p: np.ndarray) -> Answer:
+    def _solve_sparse(self, p: np.ndarray, shifts: np.ndarray | None) -> Plan:
+        problem, unit = with_unit_cost(self.program.instance(p, shifts))
+        z, status = dispatch.solve(problem, self._left(), highs=self.highs)[:2]
+        # DAQP's costs lack another constant, so they can't be ranked against this one.
+        return Plan(z, status, np.inf if z is None or self.daqp else unit * problem.cost(z))
+
+    def _least_violating(self, p: np.ndarray, shifts: np.ndarray | None) -> Plan:
         """Find the least violation, widen the bounds by it, and take the cheapest plan within."""
-        program, system = self.program, self.program.system
-        preview = program.layout.split(p[: program.layout.size])[1]
-        weights = (system.violation_prices(preview) * system.scales.state)[program.bounded]
-        weights = np.maximum(weights, 1e-6 * weights.max() or 1.0)
+        program, count = self.program, len(self.program.bounded_places)
+        weights = limit_weights(program, p)[program.bounded_places]
+        problem = least_violation(with_slacks(self._limits(p, shifts), np.arange(count), weights))
         # The relaxation is much quicker, and its violation is the least if integers can match it.
         for integral in (False, True) if program.binary.any() else (False,):
-            problem = least_violation(self._limits(p), weights, integral)
-            safest, verdict = dispatch.solve(problem, Limits(self._left(), 1e-6))[:2]
+            relaxed = problem._replace(integrality=problem.integrality & integral)
+            safest, verdict = dispatch.solve(relaxed, self._left())[:2]
             if safest is None:
-                return None, "time_limit" if verdict == "time_limit" else "failed"
-            violation = safest[-2 * len(weights) :].reshape(2, -1).sum(0)
-            margin = np.zeros(program.matrix.shape[0])
-            margin[program.state_rows] = violation + NEGLIGIBLE / 10
-            plan, status = self._solve(p, margin, self._left())
-            if plan is not None or status != "infeasible":
+                return Plan(None, "time_limit" if verdict == "time_limit" else "failed")
+            violation = safest[-2 * count :].reshape(2, -1).sum(0)
+            wider = np.zeros((2, program.matrix.shape[0])) + (0.0 if shifts is None else shifts)
+            wider[:, program.state_rows] = np.outer([-1, 1], violation + NEGLIGIBLE / 10)
+            plan = self._solve(p, wider, self._left().seconds)
+            if plan.variables is not None or plan.status != "infeasible":
                 break
         violated = violation.max() > NEGLIGIBLE
-        if plan is None and not violated and status == "infeasible":
+        if plan.variables is None and not violated and plan.status == "infeasible":
             # The bounds can be met, so the verdict was numerical, or hid an unbounded cost.
-            plan, status = dispatch.solve(instance(program, p, margin), Limits(self._left(), 1e-7))[
-                :2
-            ]
-        if "time_limit" in (verdict, status):
-            return safest if plan is None else plan, "time_limit"
-        if plan is None:
-            status = "failed" if status == "infeasible" else status
-            return safest, "infeasible" if violated else status
-        return plan, "infeasible" if violated else status
+            plan = self._solve_sparse(p, wider)
+        status = "failed" if plan.status == "infeasible" else plan.status
+        status = "infeasible" if violated else status
+        return Plan(
+            safest if plan.variables is None else plan.variables,
+            "time_limit" if "time_limit" in (verdict, plan.status) else status,
+            plan.cost,
+            float(weights @ violation) * violated,
+        )
 
-    def _limits(self, p: np.ndarray) -> Instance:
+    def _limits(self, p: np.ndarray, shifts: np.ndarray | None) -> Instance:
         """The constraints in their smaller form, which for many states is the one without them."""
-        if (
-            self.daqp
-            and self.daqp.problem.is_plain
-            and self.daqp.problem.matrix.size < self.program.dynamics.nnz
-        ):
-            return self.daqp.limits(p)
-        return instance(self.program, p, None)
+        dense = self.condensed
+        if self.daqp and dense and dense.is_plain and dense.matrix.size < self.program.dynamics.nnz:
+            return self.daqp.limits(p, shifts)
+        return self.program.instance(p, shifts)
 
-    def _left(self) -> float:
-        """The seconds that remain."""
-        return max(self.seconds - (time.perf_counter() - self.start), 1e-3)
+    def _left(self) -> Limits:
+        return self.limits.since(self.began)

@@ -1,9 +1,9 @@
-"""Planning for a nonlinear plant: a local optimum of the relaxation, by IPOPT."""
+"""Planning for a nonlinear plant: a local optimum with relaxed or fixed integers, by IPOPT."""
 
 import numpy as np
 
 from ltof_gym import ops
-from ltof_gym.control.mpc.dense import Answer
+from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights, roll_out
 from ltof_gym.control.mpc.program import HorizonProgram
 from ltof_gym.ops import Array
 from ltof_gym.solvers.external.ipopt import Ipopt
@@ -11,53 +11,81 @@ from ltof_gym.systems.scales import cost_scale
 
 #: Violations cost this many times their price, so that they occur only where they must.
 PENALTY = 100.0
+OPTIONS = {"mu_strategy": "adaptive", "tol": 1e-7, "max_iter": 150}
 
 
 class NonlinearPlanner:
-    """Maps the program's parameters to its input variables and a status, on one thread."""
+    """Multiple shooting. The variables are `z`, and a slack for each state bound and constraint."""
 
     def __init__(self, program: HorizonProgram, seconds: float) -> None:
-        self.program, n_slacks = program, len(program.bounded)
-        lower = np.concatenate([np.full(program.size, -np.inf), np.zeros(n_slacks)])
-        # As bounds too, so that the dynamics never see an input outside its range.
-        code, width = program.encoding, program.n_controls // program.horizon
-        upper = np.full(len(lower), np.inf)
-        for side, values in ((lower, code.lower), (upper, code.upper)):
-            side[: program.n_controls].reshape(-1, width)[:, : code.size] = values
-        options = {"max_wall_time": min(seconds, 1e20), "mu_strategy": "adaptive", "tol": 1e-7}
-        n_parameters = program.lower.shape[1] + 1 + n_slacks
-        self.ipopt = Ipopt(self._formula, lower, upper, n_parameters, options=options)
+        self.program, n = program, program.system.n_states
+        limits = np.flatnonzero(program.held & (np.arange(program.held.shape[1]) >= n))
+        self.soft_limits = np.concatenate([program.bounded_places, limits])
+        self.n_slacks, self.p = len(self.soft_limits), np.empty(0)
+        # A state with two bounds has a row for each. Its slack eases both.
+        rows = np.arange(program.n_controls, program.matrix.shape[0])
+        self.sides = [
+            (sign, rows[np.isfinite(side[rows, -1].toarray()[:, 0])], side)
+            for sign, side in ((-1.0, program.lower), (1.0, program.upper))
+        ]
+        free = np.full(program.size + self.n_slacks, np.inf)
+        options = OPTIONS | {"max_wall_time": min(seconds, 1e20)}
+        n_parameters = program.lower.shape[1] + 1 + self.n_slacks
+        self.ipopt = Ipopt(self._formula, -free, free, n_parameters, options)
 
     def forget(self) -> None:
         """Nothing is kept: a start from the last plan could lead to another local optimum."""
 
-    def __call__(self, p: np.ndarray) -> Answer:
+    def __call__(self, p: np.ndarray, fixed: np.ndarray | None = None, soft: bool = True) -> Plan:
+        """See `Planner`. With `fixed`, it starts from the last relaxed plan."""
+        program, n = self.program, self.program.n_controls
+        if fixed is None:
+            self._begin(p)
+        lower, upper = (np.full(program.size + self.n_slacks, side) for side in (0.0, np.inf))
+        lower[n : program.size] = -np.inf
+        lower[:n], upper[:n] = (program.lower @ p)[:n], (program.upper @ p)[:n]
+        if fixed is not None:
+            columns, values = program.fixing(fixed)
+            lower[columns] = upper[columns] = values
+        row = np.concatenate([p, [self.scale], self.weights[self.soft_limits]])
+        found = self.ipopt.best(row, self.starts, lbx=lower, ubx=upper)
+        if not np.isfinite(found.x).all():
+            return Plan(None, "failed")
+        if fixed is None:
+            self.starts = [found.x]
+        violations, cost = np.zeros(len(self.weights)), found.cost * self.scale
+        violations[self.soft_limits] = found.x[program.size :]
+        is_run = not program.system.n_integers or (
+            fixed is not None and len(fixed) == program.horizon
+        )
+        if is_run:
+            run = roll_out(program, p[None, : program.layout.size], program.decode(found.x)[None])
+            cost, violations = float(run.cost[0]), run.violations[0]
+        status = found.status if found.status in ("local", "time_limit") else "failed"
+        if not np.isfinite(cost) or (status == "failed" and not is_run):
+            return Plan(found.x, "failed", violation=np.inf)
+        if violations.max(initial=0.0) <= 10 * NEGLIGIBLE:
+            return Plan(found.x, status, cost)
+        violation = float(self.weights @ violations)
+        return Plan(found.x if soft else None, "infeasible", cost, violation)
+
+    def _begin(self, p: np.ndarray) -> None:
         program, system = self.program, self.program.system
         x, preview, _ = program.layout.split(p[: program.layout.size])
-        scale = cost_scale(system, preview)
-        weights = (system.violation_prices(preview) * system.scales.state)[program.bounded] / scale
+        self.scale = cost_scale(system, preview)
+        self.weights = limit_weights(program, p) / self.scale
         held = np.tile((x - system.scales.state_center) / system.scales.state, program.horizon)
         # Where an input is flat, its centre would pass for an optimum.
-        starts = [
-            np.concatenate([np.full(program.n_controls, offset), held, np.zeros(len(weights))])
+        self.starts = [
+            np.concatenate([np.full(program.n_controls, offset), held, np.zeros(self.n_slacks)])
             for offset in ((0.4, -0.4) if system.scales.has_flat_input else (0.0,))
         ]
-        found = self.ipopt.best(np.concatenate([p, [scale], weights]), starts)
-        if found.status != "local":
-            late = self.ipopt.solver.stats()["return_status"] == "Maximum_WallTime_Exceeded"
-            usable = np.isfinite(found.x).all()
-            return found.x if usable else None, "time_limit" if late else "failed"
-        return found.x, "infeasible" if (found.x[program.size :] > 1e-5).any() else "local"
 
     def _formula(self, variables: Array, parameters: Array) -> tuple[Array, Array, Array]:
         program, system = self.program, self.program.system
-        n_own = program.lower.shape[1]
-        z, slack, p = (
-            variables[:, : program.size],
-            variables[0, program.size :],
-            parameters[:, :n_own],
-        )
-        both = ops.concatenate([z, p])
+        z, slack = variables[:, : program.size], variables[0, program.size :]
+        p, (scale, *weights) = (part for part in np.split(parameters[0], [program.lower.shape[1]]))
+        both = ops.concatenate([z, p[None]])
         before, after, action, signals = (
             ops.matvec(quantity, both).reshape(program.horizon, -1 if quantity.shape[0] else 0)
             for quantity in (
@@ -71,14 +99,20 @@ class NonlinearPlanner:
         cost = system.stage_cost(before, action, signals).sum()
         cost += system.terminal_cost(after[-1:], signals[-1:])[0]
         cost += ops.matvec(program.switching, both)[0, 0]
-        cost = cost / parameters[0, n_own] + PENALTY * (slack * parameters[0, n_own + 1 :]).sum()
+        cost = cost / scale + PENALTY * (slack * weights).sum()
 
-        rows, inequalities = ops.matvec(program.matrix, z)[0], []
+        rows, n_bounded = ops.matvec(program.matrix, z)[0], len(program.bounded_places)
         give = np.zeros(len(rows), dtype=object)
-        give[program.state_rows] = slack
-        for side, sign in ((program.lower, -1.0), (program.upper, 1.0)):
-            kept = np.isfinite(side[:, -1].toarray()[:, 0])
-            # A locked input has equal bounds, between which an interior-point method needs room.
-            limits = ops.matvec(side[kept], p)[0] + sign * 1e-8
-            inequalities.append(sign * (rows[kept] - limits) - give[kept])
+        give[program.state_rows] = slack[:n_bounded]
+        # A locked input meets its rows with equality, and an interior-point method needs room.
+        inequalities = [
+            sign * (rows[kept] - ops.matvec(side[kept], p[None])[0]) - give[kept] - 1e-9
+            for sign, kept, side in self.sides
+        ]
+        last = after[-1:], action[-1:], signals[-1:]
+        values = system.constraint_values(
+            *map(np.vstack, zip((before, action, signals), last, strict=True))
+        )
+        values = (values / system.constraint_scales)[program.held[:, system.n_states :]]
+        inequalities.append(values - slack[n_bounded:])
         return np.array([cost], dtype=object), np.concatenate(inequalities), drift

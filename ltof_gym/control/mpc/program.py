@@ -4,10 +4,11 @@ import numpy as np
 from scipy import sparse
 
 from ltof_gym.control.mpc.encoding import Encoding
-from ltof_gym.systems import ControlSystem, LinearSystem
+from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.signals import Scheduled
 
 MAX_VARIABLES = 200_000
+_ONE = np.ones(1)
 
 
 class HorizonProgram:
@@ -23,7 +24,9 @@ class HorizonProgram:
         How many entries of `z` are not states. The first rows of `matrix` are their bounds.
     binary : ndarray of bool, of shape (n_controls,)
     state_rows : slice
-        The rows that bound states. `bounded` gives the state that each belongs to.
+        The rows that bound states. `bounded_places` gives the place of each in `held`, flattened.
+    held : ndarray of bool, of shape (horizon + 1, n_states + n_constraints)
+        Which limits hold at each step. Those that no action enters hold from the next state on.
     actions, states, signals : sparse matrix
         These quantities in the plant's units; `states` from the first step's result on.
     """
@@ -35,15 +38,11 @@ class HorizonProgram:
         code = self.encoding = Encoding(system, relax)
         n, m, width = system.n_states, code.size, code.size + len(code.risers)
         self.n_controls, self.size = horizon * width, horizon * (width + n)
-        if self.size > MAX_VARIABLES:
-            raise ValueError(
-                f"This MPC problem has {self.size:,} variables, and the limit is "
-                f"{MAX_VARIABLES:,}. Shorten the horizon, or use fewer levels."
-            )
+        require_size(self.size)
         n_locks = horizon * len(code.switches)
         n_derived = m + 2 * n_locks if system.n_memory else 0
         self.columns = sparse.identity(self.size + self.layout.size + n_derived + 1, format="csr")
-        stages = np.arange(self.n_controls).reshape(horizon, width)
+        stages = self._stages = np.arange(self.n_controls).reshape(horizon, width)
         self.variables = self.columns[stages[:, :m].ravel()]
         self.rises = self.columns[stages[:, m:].ravel()]
         self.derived = self.columns[self.size + self.layout.size : -1]
@@ -79,6 +78,17 @@ class HorizonProgram:
         locked, on = timers - np.arange(self.horizon)[:, None] > 0.5, previous[code.switches] > 0.5
         locks = (locked & on).ravel(), (locked & ~on).ravel()
         return np.concatenate((observation, previous, *locks, _ONE))
+
+    def decode(self, variables: np.ndarray) -> np.ndarray:
+        """The actions of a plan, of shape (horizon, n_actions)."""
+        code, stages = self.encoding, variables[: self.n_controls].reshape(self.horizon, -1)
+        return code.decode(stages[:, : code.size])
+
+    def fixing(self, integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The entries of `z` that hold the integer inputs of the first steps, and their values."""
+        code, n = self.encoding, self.system.n_inputs
+        shares = (integers[:, code.owner[n:] - n] - code.start[n:]) / code.gap[n:]
+        return self._stages[: len(integers), n : code.size], np.minimum(np.maximum(shares, 0), 1)
 
     def each(self, matrix: np.ndarray) -> sparse.csr_matrix:
         """Applies `matrix` at each step."""
@@ -119,18 +129,25 @@ class HorizonProgram:
         scale = self.each(np.diag(1 / system.scales.state))[kept]
         sides = (scale @ self.scheduled(side) for side in (system.lower, system.upper))
         self._add(scale @ self.states, *sides)
-        self.state_rows, self.bounded = (
-            slice(self.n_controls, self.n_controls + len(kept)),
-            kept % n,
-        )
+        self.state_rows = slice(self.n_controls, self.n_controls + len(kept))
+        ahead = np.concatenate([np.ones(n, bool), system.state_only_constraints])
+        steps = np.arange(self.horizon + 1)[:, None]
+        self.held = np.where(ahead, (steps > 0) & (steps <= n_steps), steps < self.horizon)
+        self.bounded_places = (kept // n + 1) * len(ahead) + kept % n
+        self.limit_scales = np.concatenate([system.scales.state, system.constraint_scales])
 
     def _limit_inputs(self) -> None:
         code, inputs = self.encoding, self.system.actions.inputs
         G = np.pad(inputs.G, ((0, 0), (0, self.system.n_integers)))
         norms = np.abs(G) @ self.system.scales.action
         self._add(self.each(G / norms[:, None]) @ self.actions, -np.inf, inputs.h / norms)
-        order = np.eye(code.size)[code.followers - 1] - np.eye(code.size)[code.followers]
+        followers = self._followers()
+        order = np.eye(code.size)[followers - 1] - np.eye(code.size)[followers]
         self._add(self.each(order) @ self.variables, 0.0, np.inf)
+
+    def _followers(self) -> np.ndarray:
+        """The binaries that a row must keep from passing the one before."""
+        return self.encoding.followers
 
     def _limit_changes(self) -> None:
         """Ramps, switching costs, and the convex hull of dwell times (Rajan and Takriti)."""
@@ -142,45 +159,30 @@ class HorizonProgram:
         self._add(self.each((code.decoder / scale[:, None])[ramped]) @ change, -ramps, ramps)
         rising = self.rising = self.each(np.eye(code.size)[code.risers]) @ change
         self._add(self.rises - rising, 0.0, np.inf)
-        price = np.tile((actions.switching_cost[code.owner] * code.gap)[code.risers], self.horizon)
-        self.switching = sparse.csr_matrix(price[None]) @ (2 * self.rises - rising)
+        up, down = (
+            sparse.csr_matrix(np.tile(price[code.risers], self.horizon)[None])
+            for price in (code.rise_cost, code.fall_cost)
+        )
+        self.switching = up @ self.rises + down @ (self.rises - rising)
         for switch in code.switches.tolist():
             on, index = history[switch :: code.size], code.owner[switch] - actions.n_inputs
             starts = self.rises[code.risers.tolist().index(switch) :: len(code.risers)]
-            up, down = (int(min(t[index], self.horizon)) for t in (actions.min_on, actions.min_off))
-            self._add(self._recent(up) @ starts - on[1:], -np.inf, 0.0)
-            before = on[np.maximum(steps + 1 - down, 0)]
-            self._add(self._recent(down) @ starts + before, -np.inf, 1.0)
+            on_steps, off_steps = (
+                int(min(t[index], self.horizon)) for t in (actions.min_on, actions.min_off)
+            )
+            self._add(self._recent(on_steps) @ starts - on[1:], -np.inf, 0.0)
+            before = on[np.maximum(steps + 1 - off_steps, 0)]
+            self._add(self._recent(off_steps) @ starts + before, -np.inf, 1.0)
 
     def _recent(self, n_steps: int) -> sparse.csr_matrix:
         """Sums over the last `n_steps` steps."""
         return sparse.diags([1.0] * n_steps, -np.arange(n_steps), (self.horizon,) * 2, "csr")
 
 
-class LinearProgram(HorizonProgram):
-    """Adds ``dynamics @ z = drive @ p`` and the cost ``z' hessian z / 2 + (gradient @ p)' z``."""
-
-    def __init__(
-        self, system: LinearSystem, horizon: int, relax: bool, terminal_bounds: bool
-    ) -> None:
-        super().__init__(system, horizon, relax, terminal_bounds)
-        n, code, each = system.n_states, self.encoding, self.each
-        drift = self.states - each(system.A) @ self.states_before - each(system.B) @ self.actions
-        drift -= each(system.transition[:, n + system.n_actions :]) @ self.signals
-        drift = each(np.diag(1 / system.scales.state)) @ (drift - self.fixed(system.offset))
-        self.dynamics, self.drive = drift[:, : self.size], -drift[:, self.size :]
-
-        error = self.states - self.scheduled(system.reference)
-        last = sparse.csr_matrix(system.P)
-        weights = sparse.block_diag([*[sparse.csr_matrix(system.Q)] * (horizon - 1), last])
-        curvature = system.action_weight - np.diag(code.hull_weight)
-        curvature[np.abs(curvature) <= 1e-12 * np.abs(system.action_weight)] = 0.0
-        price = each(system.consumption.T @ system.price_selector) @ self.signals
-        price += self.fixed(system.linear_cost)
-        form = error.T @ weights @ error + self.actions.T @ (each(curvature) @ self.actions + price)
-        form += self.variables.T @ self.fixed(code.hull_cost) + self.switching.T @ self.columns[-1]
-        form = (form + form.T).tocsr()[: self.size]
-        self.hessian, self.gradient = form[:, : self.size], form[:, self.size :]
-
-
-_ONE = np.ones(1)
+def require_size(n_variables: int) -> None:
+    """Refuse a program that is too large to build."""
+    if n_variables > MAX_VARIABLES:
+        raise ValueError(
+            f"This MPC problem has {n_variables:,} variables, and the limit is "
+            f"{MAX_VARIABLES:,}. Shorten the horizon, or use fewer levels."
+        )

@@ -47,5 +47,5 @@ class ConicSolver:
                     return Trial(answer._replace(x=v), feasible, feasible, resolved)
             return Trial(scaling.restore(answer, cost))
 
-        v, status = refine(rescale(None), rescale, attempt, parts[0].box, self.limits)[:2]
-        return np.full(n, np.nan) if v is None else v[:n], status
+        answer = refine(rescale(None), rescale, attempt, parts[0].box, self.limits)
+        return np.full(n, np.nan) if answer.x is None else answer.x[:n], self.limits.verdict(answer)

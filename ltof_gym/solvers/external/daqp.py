@@ -1,9 +1,11 @@
 """DAQP, a dense dual active-set solver for quadratic programs."""
 
+from collections.abc import Callable
+
 import daqp
 import numpy as np
 
-from ltof_gym.solvers.instance import TIME_LIMIT
+from ltof_gym.solvers.instance import TIME_LIMIT, Box, Instance
 from ltof_gym.solvers.solution import Status
 
 #: DAQP's marks for a constraint. A "binary" one sits at one of its two bounds.
@@ -33,6 +35,35 @@ def workspace(tolerance: float, seconds: float) -> daqp.Model:
     model = daqp.Model()
     model.settings = {"primal_tol": tolerance, "time_limit": seconds}
     return model
+
+
+def checked_solver(
+    problem: Instance, seconds: float
+) -> Callable[[Box], tuple[np.ndarray | None, Status]]:
+    """Solves a well-scaled convex QP within any box. Only "optimal" is checked, by its KKT rows."""
+    hessian, gradient, matrix = (
+        problem.hessian.toarray(),
+        problem.gradient,
+        problem.matrix.toarray(),
+    )
+    n, settings = len(gradient), {"primal_tol": 1e-9, "time_limit": seconds}
+
+    def solve(box: Box) -> tuple[np.ndarray | None, Status]:
+        lower, upper = (
+            finite(np.concatenate(pair)) for pair in zip(box, problem.sides, strict=True)
+        )
+        sense = (EQUALITY * (lower == upper)).astype(np.intc)
+        x, _, flag, info = daqp.solve(hessian, gradient, matrix, upper, lower, sense, **settings)
+        if flag != OPTIMAL:
+            return None, status(flag, False)
+        values, duals = np.concatenate([x, matrix @ x]), info["lam"]
+        slopes = hessian @ x + gradient + duals[:n] + duals[n:] @ matrix
+        gap = duals @ (np.where(duals > 0, upper, lower) - values)
+        outside = np.maximum(lower - values, values - upper).max()
+        fits = outside < 1e-8 and np.abs(slopes) @ (1 + np.abs(x)) + abs(gap) < 1e-7
+        return (x, "optimal") if fits else (None, "failed")
+
+    return solve
 
 
 def solve_once(

@@ -18,13 +18,12 @@ STATUSES: dict[str, Status] = {
     "kUnbounded": "unbounded",
     "kUnboundedOrInfeasible": "unbounded",
 }
+#: HiGHS drops entries of 1e-9 and less. Told to keep them, it can crash.
 OPTIONS = {
     "output_flag": False,
     # This heuristic alone takes longer than solving a small MILP.
     "mip_heuristic_run_feasibility_jump": False,
     "primal_feasibility_tolerance": 1e-8,
-    # The least that HiGHS accepts. It drops smaller entries.
-    "small_matrix_value": 1e-12,
 }
 #: An LP with fewer entries ends in moments, and presolve would cost more than it saves.
 SMALL_LP = 20_000

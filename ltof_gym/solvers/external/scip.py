@@ -20,6 +20,8 @@ STATUSES: dict[str, Status] = {
     "unbounded": "unbounded",
     "inforunbd": "unbounded",
 }
+#: Up to here, the costly heuristics and cuts take several times as long as they save.
+FEW_VARIABLES = 500
 SETTINGS = {"numerics/feastol": 1e-7, "misc/catchctrlc": False}
 
 
@@ -29,6 +31,11 @@ def solve(problem: Instance, limits: Limits, start: np.ndarray | None = None) ->
     own = {"time": min(limits.seconds, 1e20), "gap": limits.gap, "totalnodes": limits.nodes}
     own["absgap"] = max(limits.absolute_gap, 1e-7)
     model.setParams(SETTINGS | {f"limits/{name}": value for name, value in own.items()})
+    if problem.hessian.nnz and len(x) <= FEW_VARIABLES:
+        from pyscipopt import SCIP_PARAMSETTING
+
+        model.setHeuristics(SCIP_PARAMSETTING.FAST)
+        model.setSeparating(SCIP_PARAMSETTING.FAST)
     if start is not None:
         partial = model.createPartialSol()
         for index in np.flatnonzero(~np.isnan(start)):

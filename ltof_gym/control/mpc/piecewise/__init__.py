@@ -1,0 +1,1 @@
+"""Exact MPC for piecewise-linear plants, as a MILP or MIQP that is read from their formulas."""
