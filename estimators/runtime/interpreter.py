@@ -6,13 +6,15 @@ Addresses are unsigned, which spares numba its test for negative indices and let
 
 import hashlib
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import float64, int64, njit, uint64
+from numba import float64, int64, njit, typeof, uint64
 
 from estimators.runtime.program import JUMPS, OPERATIONS, Program, narrowest
-from ltof_gym._core.compiled import compiled
+from ltof_gym._core.compiled import lean_compiled
 from ltof_gym.solvers.native.active_set import Faces, project_onto_faces
 from ltof_gym.solvers.native.few_rows import project_onto_few_rows
 
@@ -33,6 +35,7 @@ NARROW = 12
 SHORT = 96
 
 _INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INTERNAL |= {"_nrt": False}
 _kernel = njit(**_INTERNAL)
 _reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
 
@@ -236,7 +239,7 @@ def _table(code: Numbers, at: int, matrices: Numbers) -> Numbers:
     return matrices[start : start + height * width].reshape(height, width)
 
 
-@_kernel
+@njit(**_INTERNAL | {"_nrt": True})
 def _project(
     code: Numbers, m: Numbers, matrices: Numbers, out: int, n: int, x: int, b: int, at: int
 ) -> None:
@@ -252,142 +255,145 @@ def _project(
         project_onto_few_rows(row, sides, first, second, third, fourth, steps)
 
 
-@njit(inline="always")
-def _execute(code: Numbers, m: Numbers, matrices: Numbers) -> None:
-    narrow, scratch = matrices.view(np.float32), code[4]
-    step = uint64(0)
-    while step < code[0]:
-        at = HEADER + step * FIELDS
-        step += ONE
-        op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
-        a, b, c = code[at + uint64(3)], code[at + FOUR], code[at + uint64(5)]
-        if op == GATHER:
-            for i in range(n):
-                m[out + i] = m[code[a + i]]
-        elif op == WHERE:
-            for i in range(n):
-                m[out + i] = m[b + i] if m[a + i] != 0 else m[c + i]
-        elif op == ADD:
-            for i in range(n):
-                m[out + i] = m[a + i] + m[b + i]
-        elif op == SUB:
-            for i in range(n):
-                m[out + i] = m[a + i] - m[b + i]
-        elif op == MUL:
-            for i in range(n):
-                m[out + i] = m[a + i] * m[b + i]
-        elif op == DIV:
-            for i in range(n):
-                m[out + i] = m[a + i] / m[b + i]
-        elif op == MAX:
-            for i in range(n):
-                m[out + i] = m[b + i] if m[a + i] < m[b + i] else m[a + i]
-        elif op == MIN:
-            for i in range(n):
-                m[out + i] = m[b + i] if m[a + i] > m[b + i] else m[a + i]
-        elif op == LT:
-            for i in range(n):
-                m[out + i] = m[a + i] < m[b + i]
-        elif op == LE:
-            for i in range(n):
-                m[out + i] = m[a + i] <= m[b + i]
-        elif op == EQ:
-            for i in range(n):
-                m[out + i] = m[a + i] == m[b + i]
-        elif op == POW:
-            for i in range(n):
-                m[out + i] = m[a + i] ** m[b + i]
-        elif op == ABS:
-            for i in range(n):
-                m[out + i] = abs(m[a + i])
-        elif op == SQRT:
-            for i in range(n):
-                m[out + i] = np.sqrt(m[a + i])
-        elif op == EXP:
-            for i in range(n):
-                m[out + i] = np.exp(m[a + i])
-        elif op == LOG:
-            for i in range(n):
-                m[out + i] = np.log(m[a + i])
-        elif op == TANH:
-            for i in range(n):
-                m[out + i] = np.tanh(m[a + i])
-        elif op == SIN:
-            for i in range(n):
-                m[out + i] = np.sin(m[a + i])
-        elif op == COS:
-            for i in range(n):
-                m[out + i] = np.cos(m[a + i])
-        elif op == FLOOR:
-            for i in range(n):
-                m[out + i] = np.floor(m[a + i])
-        elif op == ROUND:
-            for i in range(n):
-                m[out + i] = np.rint(m[a + i])
-        elif op == ERF:
-            for i in range(n):
-                m[out + i] = math.erf(m[a + i])
-        elif op == WHILE:
-            step = step if m[a] != 0 else c
-        elif op == LOOP or op == REPEAT:  # noqa: SIM109
-            for i in range(n):
-                m[out + i] = m[a + i]
-            step = step if op == LOOP else c
-        elif op == PROJECT:
-            _project(code, m, matrices, int64(out), int64(n), int64(a), int64(b), int64(c))
-        else:
-            groups, length = code[at + uint64(6)], code[at + uint64(7)]
-            n //= groups
-            for _ in range(groups):
-                if op == SORT:
-                    _sort(m, out, a, length)
-                elif op == AMAX:
-                    m[out] = _largest(m, a, length)
-                elif op == WATER_LEVEL:
-                    m[out] = _water_level(m, a, length)
-                elif op == TREES:
-                    _find_leaves(code, c, m, a, matrices, scratch)
-                    if code[c + uint64(5)]:
-                        _sum_leaves(m, out, n, code[c], narrow, code[c + FOUR], scratch)
-                    else:
-                        _sum_leaves(m, out, n, code[c], matrices, code[c + FOUR], scratch)
-                elif op == SUM or op == CUMSUM:  # noqa: SIM109
-                    total = 0.0
-                    for k in range(length):
-                        total += m[a + k]
-                        m[out + (k if op == CUMSUM else uint64(0))] = total
-                else:
-                    for i in range(n):
-                        m[out + i] = m[b + i]
-                    if op == LINEAR:
-                        _add_rows(m, out, n, a, length, matrices, c, scratch)
-                    elif op == LINEAR32:
-                        _add_rows(m, out, n, a, length, narrow, c, scratch)
-                    elif op == DOTS:
-                        _add_dots(m, out, n, a, length, matrices, c)
-                    else:
-                        _add_dots(m, out, n, a, length, narrow, c)
-                out, a, b = out + n, a + length, b + n
-
-
-def _run(code: Numbers, m: Numbers, matrices: Numbers, rows: Numbers, results: Numbers) -> bool:
-    n_inputs, output, n_outputs = code[1], code[2], code[3]
-    may_be_missing = HEADER + code[0] * FIELDS
+def _run(
+    code: Numbers, m: Numbers, matrices: Numbers, rows: Numbers, results: Numbers, projects: Any
+) -> bool:
+    n_inputs, output, n_outputs, scratch = code[1], code[2], code[3], code[4]
+    may_be_missing, narrow = HEADER + code[0] * FIELDS, matrices.view(np.float32)
     for row in range(uint64(len(rows)) // n_inputs):
         for i in range(n_inputs):
             m[i] = rows[row * n_inputs + i]
             if not np.isfinite(m[i]) and not (np.isnan(m[i]) and code[may_be_missing + i]):
                 return False
-        _execute(code, m, matrices)
+        step = uint64(0)
+        while step < code[0]:
+            at = HEADER + step * FIELDS
+            step += ONE
+            op, out, n = code[at], code[at + ONE], code[at + uint64(2)]
+            a, b, c = code[at + uint64(3)], code[at + FOUR], code[at + uint64(5)]
+            if op == GATHER:
+                for i in range(n):
+                    m[out + i] = m[code[a + i]]
+            elif op == WHERE:
+                for i in range(n):
+                    m[out + i] = m[b + i] if m[a + i] != 0 else m[c + i]
+            elif op == ADD:
+                for i in range(n):
+                    m[out + i] = m[a + i] + m[b + i]
+            elif op == SUB:
+                for i in range(n):
+                    m[out + i] = m[a + i] - m[b + i]
+            elif op == MUL:
+                for i in range(n):
+                    m[out + i] = m[a + i] * m[b + i]
+            elif op == DIV:
+                for i in range(n):
+                    m[out + i] = m[a + i] / m[b + i]
+            elif op == MAX:
+                for i in range(n):
+                    m[out + i] = m[b + i] if m[a + i] < m[b + i] else m[a + i]
+            elif op == MIN:
+                for i in range(n):
+                    m[out + i] = m[b + i] if m[a + i] > m[b + i] else m[a + i]
+            elif op == LT:
+                for i in range(n):
+                    m[out + i] = m[a + i] < m[b + i]
+            elif op == LE:
+                for i in range(n):
+                    m[out + i] = m[a + i] <= m[b + i]
+            elif op == EQ:
+                for i in range(n):
+                    m[out + i] = m[a + i] == m[b + i]
+            elif op == POW:
+                for i in range(n):
+                    m[out + i] = m[a + i] ** m[b + i]
+            elif op == ABS:
+                for i in range(n):
+                    m[out + i] = abs(m[a + i])
+            elif op == SQRT:
+                for i in range(n):
+                    m[out + i] = np.sqrt(m[a + i])
+            elif op == EXP:
+                for i in range(n):
+                    m[out + i] = np.exp(m[a + i])
+            elif op == LOG:
+                for i in range(n):
+                    m[out + i] = np.log(m[a + i])
+            elif op == TANH:
+                for i in range(n):
+                    m[out + i] = np.tanh(m[a + i])
+            elif op == SIN:
+                for i in range(n):
+                    m[out + i] = np.sin(m[a + i])
+            elif op == COS:
+                for i in range(n):
+                    m[out + i] = np.cos(m[a + i])
+            elif op == FLOOR:
+                for i in range(n):
+                    m[out + i] = np.floor(m[a + i])
+            elif op == ROUND:
+                for i in range(n):
+                    m[out + i] = np.rint(m[a + i])
+            elif op == ERF:
+                for i in range(n):
+                    m[out + i] = math.erf(m[a + i])
+            elif op == WHILE:
+                step = step if m[a] != 0 else c
+            elif op == LOOP or op == REPEAT:  # noqa: SIM109
+                for i in range(n):
+                    m[out + i] = m[a + i]
+                step = step if op == LOOP else c
+            elif op == PROJECT:
+                if projects is not None:
+                    _project(code, m, matrices, int64(out), int64(n), int64(a), int64(b), int64(c))
+            else:
+                groups, length = code[at + uint64(6)], code[at + uint64(7)]
+                n //= groups
+                for _ in range(groups):
+                    if op == SORT:
+                        _sort(m, out, a, length)
+                    elif op == AMAX:
+                        m[out] = _largest(m, a, length)
+                    elif op == WATER_LEVEL:
+                        m[out] = _water_level(m, a, length)
+                    elif op == TREES:
+                        _find_leaves(code, c, m, a, matrices, scratch)
+                        if code[c + uint64(5)]:
+                            _sum_leaves(m, out, n, code[c], narrow, code[c + FOUR], scratch)
+                        else:
+                            _sum_leaves(m, out, n, code[c], matrices, code[c + FOUR], scratch)
+                    elif op == SUM or op == CUMSUM:  # noqa: SIM109
+                        total = 0.0
+                        for k in range(length):
+                            total += m[a + k]
+                            m[out + (k if op == CUMSUM else uint64(0))] = total
+                    else:
+                        for i in range(n):
+                            m[out + i] = m[b + i]
+                        if op == LINEAR:
+                            _add_rows(m, out, n, a, length, matrices, c, scratch)
+                        elif op == LINEAR32:
+                            _add_rows(m, out, n, a, length, narrow, c, scratch)
+                        elif op == DOTS:
+                            _add_dots(m, out, n, a, length, matrices, c)
+                        else:
+                            _add_dots(m, out, n, a, length, narrow, c)
+                    out, a, b = out + n, a + length, b + n
         for i in range(n_outputs):
             results[row * n_outputs + i] = m[output + i]
     return True
 
 
-_VECTOR = float64[::1]
-_SIGNATURE = (uint64[::1], _VECTOR, _VECTOR, float64[:].copy(readonly=True), _VECTOR)
-_dispatcher: Any = compiled(_run, _SIGNATURE, fastmath=False)
+_dispatcher: Any = lean_compiled(_run, fastmath=False)
 
-#: ``run(code, memory, matrices, rows, results)`` on flattened float64 rows; False at a value that
-#: is not finite. It skips numba's dispatch on types, which takes longer than a small network.
-run = _dispatcher.get_overload(_SIGNATURE)
+
+@cache
+def interpreter(projects: bool | None) -> Callable[..., bool]:
+    """``run(code, memory, matrices, rows, results, projects)`` on flattened float64 rows.
+
+    It returns False at a value that is not finite, and skips numba's dispatch on types, which takes
+    longer than a small network. With `projects` None it lacks the projections, which saves a third
+    of the time to compile.
+    """
+    vector, rows = float64[::1], float64[:].copy(readonly=True)
+    return _dispatcher.compile((uint64[::1], vector, vector, rows, vector, typeof(projects)))

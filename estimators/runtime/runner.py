@@ -108,9 +108,11 @@ class _Native:
     """A program, ready for the interpreter."""
 
     def __init__(self, program: Program) -> None:
-        from estimators.runtime.interpreter import assemble, run
+        from estimators.runtime.interpreter import assemble, interpreter
 
-        self.run, (self.code, self.memory, self.matrices) = run, assemble(program)
+        self.projects = any(step.projector for step in program.steps) or None
+        self.run = interpreter(self.projects)
+        self.code, self.memory, self.matrices = assemble(program)
         self.shape, self.n_outputs = (program.n_inputs,), len(program.output)
         self.n_inputs = program.n_inputs
         self.names: Sequence[str] | None = None
@@ -121,9 +123,9 @@ class _Native:
         return {name: value for name, value in vars(self).items() if name != "run"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from estimators.runtime.interpreter import run
+        from estimators.runtime.interpreter import interpreter
 
-        vars(self).update(state, run=run)
+        vars(self).update(state, run=interpreter(state["projects"]))
 
     def step(self, row: Any) -> np.ndarray:
         """The result for one 1-D row."""
@@ -134,7 +136,7 @@ class _Native:
         except IndexError:
             memory = self.memory.copy()
         result = np.empty(self.n_outputs)
-        finite = self.run(self.code, memory, self.matrices, row, result)
+        finite = self.run(self.code, memory, self.matrices, row, result, self.projects)
         self.spare.append(memory)
         if not finite:
             as_row(row, self.n_inputs, self.names)
@@ -143,6 +145,8 @@ class _Native:
     def batch(self, rows: np.ndarray) -> np.ndarray:
         rows, results = np.asarray(rows, float), np.empty((len(rows), self.n_outputs))
         memory = self.memory.copy()
-        if not self.run(self.code, memory, self.matrices, rows.ravel(), results.ravel()):
+        if not self.run(
+            self.code, memory, self.matrices, rows.ravel(), results.ravel(), self.projects
+        ):
             require_finite(rows, "X")
         return results

@@ -13,7 +13,9 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.core import event
 from numba.extending import register_jitable
+from tqdm import tqdm
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -41,6 +43,24 @@ def compiled(function: Function, *signature: Any, **options: Any) -> Function:
     digest = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files))
     function.__qualname__ += "_" + digest.hexdigest()[:8]
     return cached(function, *signature, nogil=True, **OPTIONS | options)
+
+
+class _Notice(event.Listener):
+    """Says once why nothing seems to happen, when one of our kernels is not in the cache."""
+
+    said = False
+
+    def on_start(self, compiling: event.Event) -> None:
+        module = compiling.data["dispatcher"].py_func.__module__
+        if not self.said and module.startswith(("ltof_gym.", "estimators.")):
+            self.said = True
+            tqdm.write("ltof-gym: compiling fast code, once for each installation...", sys.stderr)
+
+    def on_end(self, compiling: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def cached(function: Function, *signature: Any, **options: Any) -> Function:
