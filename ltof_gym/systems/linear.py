@@ -102,10 +102,6 @@ class LinearSystem(ControlSystem):
         """The arguments that build this plant again, as numbers and names."""
         return linear_arguments(self)
 
-    @property
-    def transition(self) -> np.ndarray:
-        return self._affine.matrix
-
     @classmethod
     def from_continuous(
         cls,
@@ -162,12 +158,8 @@ class LinearSystem(ControlSystem):
 
 def is_linear(system: ControlSystem) -> bool:
     """Whether the matrices say everything: affine dynamics, and no own cost or constraints."""
-    if system.has_own_cost or system.n_constraints:
-        return False
-    return (
-        isinstance(system.dynamics_model, Affine)
-        and system.linear_dynamics is system.dynamics_model
-    )
+    has_formulas = system.has_own_cost or system.n_constraints
+    return not has_formulas and system.linear_dynamics is not None
 
 
 def linear_arguments(plant: Any) -> dict[str, Any]:

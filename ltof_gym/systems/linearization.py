@@ -31,7 +31,11 @@ def slopes_at(
         return linear.A, linear.B, np.zeros(len(action), bool)
     point, n = np.concatenate([x, action]), len(x)
     sizes = np.where(np.isnan(scales), abs(point) + (point == 0), scales)
-    local = _secants(system, signals, point, point - 1e-5 * sizes, point + 1e-5 * sizes)
+    near, far = (
+        _secants(system, signals, point, point - step * sizes, point + step * sizes)
+        for step in (1e-5, 2e-5)
+    )
+    local = 2 * far - near  # A jump at the point adds half as much to `far`, so it cancels.
     actions = system.actions
     rise = np.where(actions.upper - action >= action - actions.lower, sizes[n:], -sizes[n:]) / 2
     wide = _secants(system, signals, point, point, point + np.pad(rise, (n, 0)))[:, n:]

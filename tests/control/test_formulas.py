@@ -16,10 +16,12 @@ from ltof_gym import ops, simulate
 from ltof_gym._core.graph import Graph
 from ltof_gym.envs import ControlEnv, ControlVectorEnv
 from ltof_gym.plots import plot_closed_loop
-from ltof_gym.systems import ControlSystem, LinearSystem, check_system
+from ltof_gym.systems import ControlSystem, LinearSystem, check_system, is_linear
 from ltof_gym.systems.checks import require_formulas
+from ltof_gym.systems.linearization import linearize
 
-BOX = {"n_states": 1, "n_inputs": 1, "input_bounds": (-1, 1), "state_bounds": (-2, 2), "Q": 1}
+LIMITS = {"input_bounds": (-1, 1), "state_bounds": (-2, 2), "Q": 1}
+BOX = {"n_states": 1, "n_inputs": 1, **LIMITS}
 
 
 def plant(formulas, **options):
@@ -129,7 +131,18 @@ def test_structure_is_read_from_the_graph():
     assert (affine.A, affine.B, affine.offset) == (0.5, -1.5, 1)
     for kinked in (ops.floor, ops.relu, lambda x: x > 1e9, lambda x: 1e-30 * x * x):
         assert plant({"dynamics": lambda x, u, *_, f=kinked: x + u + f(x)}).linear_dynamics is None
+    jumping = plant({"dynamics": lambda x, u, *_: 0.5 * x + u + (x > 0)})
+    np.testing.assert_allclose(linearize(jumping, *np.zeros((2, 1)), np.zeros(0)), [[[0.5]], [[1]]])
     assert Home().linear_constraints.B.tolist() == [[1, 1]]
+
+
+def test_a_plant_that_is_linear_by_its_formula_is_planned_as_its_matrices_are():
+    written, matrices = plant({}, R=0.1), LinearSystem(0.5, 1, None, None, R=0.1, **LIMITS)
+    assert is_linear(written) and not is_linear(Home())
+    starts = np.array([[2.0], [-0.3]])
+    np.testing.assert_allclose(
+        *(MPCPolicy(s, 4).fit().predict(starts) for s in (written, matrices))
+    )
 
 
 @pytest.mark.parametrize("make", [Home, lambda: Chillers(2), ConstrainedBoiler])
