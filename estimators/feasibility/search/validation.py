@@ -12,8 +12,8 @@ from ltof_gym._core.parallel import progress
 from ltof_gym.solvers.native.parametric import ParametricProgram
 
 MIN_HELD, MAX_HELD = 16, 256
-#: The solver takes this many rows, or fewer once it has done this much work: about a minute.
-SOLVED_ROWS, SOLVER_WORK = 32, 6e7
+#: The solver takes this many rows: more within a second of work, fewer after a minute's.
+SOLVED_ROWS, LEAST_WORK, MOST_WORK = 32, 1e6, 6e7
 #: The rows after which a hopeless route is given up. The solver always takes these.
 FIRST_ROWS = 6
 #: A gap meets its target if it is this many standard errors below it.
@@ -81,8 +81,9 @@ class Reference:
     ) -> "Reference":
         """Solve the first of `params`, each by the first of `routes` that proves its optimum."""
         points, work = [], 0.0
-        for row in progress(params[:SOLVED_ROWS, None], "solving validation rows"):
-            if (work > SOLVER_WORK and len(points) >= FIRST_ROWS) or (points and is_late(task)):
+        for row in progress(params[:, None], "solving validation rows"):
+            enough = work > (LEAST_WORK if len(points) >= SOLVED_ROWS else MOST_WORK)
+            if (enough and len(points) >= FIRST_ROWS) or (points and is_late(task)):
                 break
             for route in routes:
                 if (found := route.solve(row, Guess.none(1))).proven[0]:

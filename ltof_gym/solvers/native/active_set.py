@@ -31,7 +31,7 @@ class Faces(Projector):
         The directions that keep the equalities, orthonormal in the metric of the projection.
     """
 
-    def __init__(self, region: Polyhedron, basis: np.ndarray, *_: float) -> None:
+    def __init__(self, region: Polyhedron, basis: np.ndarray) -> None:
         rows = region.with_bounds()
         normals = rows.dense_matrix @ basis
         # What is left of a row that the equalities fix is rounding noise.

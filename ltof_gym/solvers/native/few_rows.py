@@ -21,7 +21,7 @@ TOLERANCE = 1e-10
 class FewRows(Projector):
     """The bounds and rows of a polytope, with each variable counted in its `scale`."""
 
-    def __init__(self, region: Polyhedron, scale: np.ndarray, *_: float) -> None:
+    def __init__(self, region: Polyhedron, scale: np.ndarray) -> None:
         parts, matrix = (region.equalities, region.inequalities), region.dense_matrix * scale
         lengths, width = row_lengths(matrix), max(part.dense_slope().shape[1] for part in parts)
         self.matrix, self.n_equalities = matrix / lengths[:, None], len(region.equalities)
@@ -110,7 +110,7 @@ def project_onto_few_rows(
                 if error <= tolerance:
                     steps[row] = taken
                     for j in range(n):
-                        steps[row] = max(steps[row], point[j] != target[j])
+                        steps[row] = max(steps[row], np.int64(point[j] != target[j]))
                         x[row, j] = point[j] * scale[j]
                     break
                 # The damping covers rows with no free variable, and fades as the error does.
