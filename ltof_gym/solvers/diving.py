@@ -15,6 +15,8 @@ from ltof_gym.solvers.native.parametric import Data, ParametricProgram
 
 INTEGRALITY = 1e-7
 MAX_SOLVES = 100
+#: The code of a basic variable.
+BASIC = 1
 OPTIONS = {
     "output_flag": False,
     "presolve": "off",
@@ -56,6 +58,11 @@ class Relaxation:
     def point(self) -> np.ndarray:
         """The last solve's optimum."""
         return np.array(self.model.getSolution().col_value)
+
+    def statuses(self) -> np.ndarray:
+        """HiGHS's code for each column's, and then each row's, place in the basis."""
+        basis = self.model.getBasis()
+        return np.array([status.value for status in basis.col_status + basis.row_status], np.int8)
 
     def fix(self, columns: np.ndarray, values: np.ndarray) -> bool:
         """Fix these integers and solve. If that is infeasible, they are released again."""
@@ -111,7 +118,7 @@ class Bases(Specification):
             solved.append(relaxation.solve())
             if solved[-1]:
                 basis = relaxation.model.getBasis()
-                statuses.append([status.value for status in basis.col_status + basis.row_status])
+                statuses.append(relaxation.statuses())
         self.places, self.statuses = params[solved] * self.weights, np.array(statuses, np.int8)
 
     @cached_property

@@ -10,12 +10,11 @@ from functools import cache
 
 import numpy as np
 
-from ltof_gym.solvers.branch_and_bound import Box
 from ltof_gym.solvers.checked import ScaledProgram, solve_checked
 from ltof_gym.solvers.dense import scaled_dense_solver
 from ltof_gym.solvers.equilibration import Scaling
 from ltof_gym.solvers.external import daqp
-from ltof_gym.solvers.instance import DEFAULT_LIMITS, Answer, Instance, Limits
+from ltof_gym.solvers.instance import DEFAULT_LIMITS, Answer, Box, Instance, Limits
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.solvers.solution import BatchSolver, RowSolver, Status
 from ltof_gym.structure import QuadraticCost, fits_dense
@@ -74,9 +73,8 @@ class SparseSolver:
         self.at_level = cache(self._at_level)
 
     def __call__(self, params: np.ndarray) -> tuple[np.ndarray, Status]:
-        x, status = self.solve(params, self.limits)[:2]
-        if status == "time_limit" and x is not None and self.limits.nodes < DEFAULT_LIMITS.nodes:
-            status = "local"
+        answer = self.solve(params, self.limits)
+        x, status = answer.x, self.limits.verdict(answer)
         return np.full(len(self.region.lower), np.nan) if x is None else x, status
 
     def solve(

@@ -1,6 +1,8 @@
 """Improving the network's decision under its own estimate of the parameters."""
 
 import copy
+from collections.abc import Callable
+from math import isnan
 
 import numpy as np
 from torch import nn
@@ -9,7 +11,7 @@ from estimators.feasibility.base import Feasibility, Outcome, Proposal, Restored
 from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.integer import RoundedLayer
 from estimators.feasibility.search.router import router
-from estimators.feasibility.search.routes import Guess, solve_surely
+from estimators.feasibility.search.routes import Branching, Guess, solve_surely
 from estimators.feasibility.search.validation import report_route
 from estimators.task.task import Task
 from ltof_gym.structure import fits_dense
@@ -77,6 +79,17 @@ class SearchLayer(RoundedLayer):
         x = solve_surely(self.route, self.fallback, params, Guess.none(len(params)))[0].x
         outcome = np.where(np.isnan(x[:, 0]), Outcome.FAILED, self.route.outcome)
         return Restored(x[:, : self.problem.n_variables], outcome.astype(np.int8))
+
+    def shortcut(self) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        if not isinstance(self.route, Branching):
+            return None
+        solve, n = self.route.tableau.row_solver(self.route.budget), self.problem.n_variables
+
+        def finish(outputs: np.ndarray) -> np.ndarray | None:
+            x = solve(outputs[None, 2 * n :], outputs[None, :n])
+            return None if isnan(x.item(0)) else x[0, :n]
+
+        return finish
 
     def finish(self, proposal: Proposal) -> Restored:
         (rounded, raw, params), route = proposal, self.route

@@ -1,21 +1,18 @@
 """Branch and bound on a dense tableau, from parameters to checked decisions in one call."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from ltof_gym._core.compiled import compiled, lean_kernel
 from ltof_gym._core.specification import Specification
+from ltof_gym.solvers.diving import BASIC, Relaxation
 from ltof_gym.solvers.native.branching import FAILED, PROVEN, branch_and_bound
-from ltof_gym.solvers.native.dual_simplex import (
-    OPTIMAL,
-    Basis,
-    empty_basis,
-    load,
-    optimize,
-    read_solution,
-)
+from ltof_gym.solvers.native.dual_simplex import empty_basis, load
 from ltof_gym.solvers.native.parametric import Found, ParametricProgram, evaluate, settle, split
 
 #: A row with no feasible point yet may go this many pivots past its budget.
@@ -40,10 +37,10 @@ class Tableau(Specification):
         self.nudge = perturbation(data.lower[:n], data.upper[:n])
         self.start, self.order = np.empty((0, n)), np.arange(n + m)
         if not program.matrix_varies:
-            self.start = program.matrix(data).toarray()
-            basis, costs = empty_basis(m, n, far), data.costs + self.nudge
-            if _relax(basis, self.start, self.order, costs, data.lower, data.upper):
-                self.start, self.order = basis.tableau, np.append(basis.nonbasic, basis.basic)
+            relaxation = Relaxation(program, data._replace(costs=data.costs + self.nudge))
+            is_basic = relaxation.statuses() == BASIC if relaxation.solve() else self.order >= n
+            self.order = np.argsort(is_basic, kind="stable")
+            self.start = _in_basis(program.matrix(data), self.order)
 
     @cached_property
     def _arguments(self) -> tuple[Any, ...]:
@@ -62,6 +59,18 @@ class Tableau(Specification):
         found = Found(np.empty((rows, len(self.nudge))), np.empty(rows, bool), np.empty(rows))
         _search_rows(_writable(params), _writable(guesses), budget, *self._arguments, *found)
         return found
+
+    def row_solver(self, budget: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """The points of `solve` for one writable row, with as little as possible around it."""
+        arguments, n = (budget, *self._arguments), len(self.nudge)
+        unread = np.empty(1, bool), np.empty(1)
+
+        def solve(params: np.ndarray, guess: np.ndarray) -> np.ndarray:
+            x = np.empty((1, n))
+            _search_rows(params, guess, *arguments, x, *unread)
+            return x
+
+        return solve
 
 
 def far_bound(sizes: np.ndarray, integer: np.ndarray) -> float:
@@ -86,22 +95,13 @@ def _writable(array: np.ndarray) -> np.ndarray:
     return array if array.flags.carray else np.array(array, order="C")
 
 
-@compiled
-def _relax(
-    basis: Basis, matrix: np.ndarray, order: np.ndarray,
-    costs: np.ndarray, lower: np.ndarray, upper: np.ndarray,
-) -> bool:  # fmt: skip
-    """Pivot `basis` to the optimum without integers, and say if there is one."""
-    load(basis, matrix, order, costs)
-    return _solve_linear(basis, lower, upper, np.empty(len(costs)), np.empty(len(costs)))
-
-
-@lean_kernel
-def _solve_linear(
-    basis: Basis, lower: np.ndarray, upper: np.ndarray, ratios: np.ndarray, x: np.ndarray
-) -> bool:
-    verdict = optimize(basis, lower, upper, np.inf, ratios)[0]
-    return verdict == OPTIMAL and read_solution(basis, lower, upper, x)
+def _in_basis(matrix: sparse.csr_array, order: np.ndarray) -> np.ndarray:
+    """The tableau whose nonbasic and then basic variables are listed in `order`."""
+    m, n = matrix.shape
+    columns = sparse.hstack([matrix, -sparse.eye_array(m)], format="csc")[:, order]
+    tableau = splu(columns[:, n:]).solve(-columns[:, :n].toarray()) if m else np.empty((0, n))
+    # Pivots skip exact zeros.
+    return np.ascontiguousarray(np.where(np.abs(tableau) < 1e-14, 0.0, tableau))
 
 
 @compiled
@@ -115,7 +115,7 @@ def _search_rows(
     (pointers, columns), n, m = rows, len(integer), len(rows[0]) - 1
     values, matrix, basis = tables[1].copy(), np.zeros((m, n)), empty_basis(m, n, far)
     costs, lower, upper, entries = split(values, tables[0][0], n, m)
-    floor, ceiling, ratios = np.empty(n + m), np.empty(n + m), np.empty(n)
+    floor, ceiling = np.empty(n + m), np.empty(n + m)
     for row in range(len(x)):
         evaluate(params[row], tables, n, values)
         for i in range(m if row == 0 or len(start) == 0 else 0):
@@ -133,7 +133,9 @@ def _search_rows(
                 whole = j < n and integer[j]
                 floor[j] = np.rint(point[j]) if whole else lower[j]
                 ceiling[j] = floor[j] if whole else upper[j]
-            _solve_linear(basis, floor, ceiling, ratios, point)
+            branch_and_bound(
+                basis, matrix, costs, floor, ceiling, integer, guesses[row], 0, 0, point
+            )
         found = verdict != FAILED and settle(
             point, lower, upper, entries, rows, integer, n_constraints, tolerance
         )
