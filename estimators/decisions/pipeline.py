@@ -55,7 +55,8 @@ class Decider(nn.Module):
         layer, (x, raw, params) = self.layer, self._propose(rows)
         given, best = layer.visible(params), x
         if layer.exact or layer.checks:
-            best = layer.enforce(x, given)
+            if not (self.refinement and self.refinement.starts_unprojected):
+                best = layer.enforce(x, given)
             best = self.refinement(best, params) if self.refinement else best
         if not self.is_whole:
             return torch.cat([best, raw, params], 1)

@@ -85,7 +85,11 @@ def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement
     if len(sample) < n_rows:
         sample = learner.blend(sample[torch.randint(len(sample), (n_rows,))])
     x = decide(sample)
-    refinement.choose_steps(x, sample, step, REGRET_SHARE * float(regret.nanmean()))
+    floor, layer = REGRET_SHARE * float(regret.nanmean()), learner.layer
+    refinement.choose_steps(x, sample, step, floor)
+    if problem.quadratic_cost is not None:
+        proposed = layer(learner.model(sample), layer.visible(sample))
+        refinement.try_unprojected(proposed, sample, floor)
     if problem.quadratic_cost is None and not getattr(problem, "convex", False):
         add_basins(refinement, task, x, sample, step)
     return refinement

@@ -14,7 +14,7 @@ from ltof_gym import ops
 from ltof_gym.problems import Problem
 from ltof_gym.structure import as_operator
 
-MAX_STEPS, SCREENING_STEPS = 5, 2
+MAX_STEPS, SCREENING_STEPS, MAX_HALVINGS = 5, 2, 6
 #: A further step, or basin, must save this share of the cost to be worth its time.
 WORTHWHILE = 1e-4
 
@@ -61,6 +61,9 @@ class Refinement(nn.Module):
     Attributes
     ----------
     steps : list of float
+    starts_unprojected : bool
+        Whether the steps start from the network's output within its bounds, which saves the
+        projection before them.
     jumps : ndarray of shape (n_basins, n_variables)
         Moves into other basins of a nonconvex cost. A row takes a few steps after each, follows
         the most promising one further, and keeps it if it is cheaper.
@@ -70,10 +73,11 @@ class Refinement(nn.Module):
         super().__init__()
         self.layer, self.descent = layer, Descent(task)
         self.steps: list[float] = []
+        self.starts_unprojected = False
         self.jumps = np.empty((0, task.problem.n_variables))
 
     def forward(self, x: Tensor, params: Tensor) -> Tensor:
-        best = self.descend(x, params, self.steps)
+        best = self.descend(self.clip(x) if self.starts_unprojected else x, params, self.steps)
         if self.steps and self.layer.problem.quadratic_cost is None:
             # Sizes that suit most rows can overshoot where the cost is far steeper.
             best = self.cheapest([x, best], params)
@@ -105,6 +109,10 @@ class Refinement(nn.Module):
         """The layer's projection."""
         return self.layer.project(x, self.layer.visible(params))
 
+    def clip(self, x: Tensor) -> Tensor:
+        """`x` within its bounds."""
+        return ops.clip(x, self.layer.problem.lower, self.layer.problem.upper)
+
     def choose_steps(self, x: Tensor, params: Tensor, natural_step: float, floor: float) -> None:
         """Add the step that lowers the mean cost most, for as long as one is worthwhile.
 
@@ -124,6 +132,24 @@ class Refinement(nn.Module):
                 return
             self.steps.append(float(sizes[np.argmax(savings) - 1]))
             x = self.project(x - self.steps[-1] * move, params)
+
+    def try_unprojected(self, x: Tensor, params: Tensor, floor: float) -> None:
+        """Start from `x`, which is not yet projected, if that costs less than `floor`.
+
+        A long step forgets where it began. It is then halved for as long as that costs no more,
+        since projecting from nearer by takes fewer pivots.
+        """
+        cost, start = self.layer.problem.cost, self.project(x, params)
+        if not self.steps or torch.allclose(start, x, atol=0.0):
+            return
+        usual = cost(self.descend(start, params, self.steps), params)
+        most = usual.mean() + max(floor, WORTHWHILE * float(usual.abs().mean()))
+        first, *rest = self.steps
+        for size in first / 2.0 ** np.arange(MAX_HALVINGS + 1):
+            steps = [float(size), *rest]
+            if not cost(self.descend(self.clip(x), params, steps), params).mean() <= most:
+                return
+            self.steps, self.starts_unprojected = steps, True
 
 
 class Refined(nn.Module):

@@ -117,6 +117,7 @@ PARTS: list[Part | Retired] = [
     Part(
         "refinement",
         "estimators.methods.refinement:Refinement",
-        "layer descent runner? steps jumps",
+        "layer descent steps starts_unprojected jumps",
+        (changing(add={"starts_unprojected": False}, drop="runner"),),
     ),
 ]
