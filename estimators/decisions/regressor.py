@@ -209,11 +209,14 @@ class LtOFRegressor(NeuralEstimator):
         step, decider = self.runner_.step(), self._decider
         if (checks := decider.is_whole) and self.layer_.exact:
             return step
+        shortcut = None if checks or decider.whole is not None else self.layer_.shortcut()
 
         def decide(row: np.ndarray) -> np.ndarray:
             outputs = step(row)
             if checks and not isnan(outputs.item(-1)):
                 return outputs[:-1]
+            if shortcut and (x := shortcut(outputs)) is not None:
+                return x
             rows = np.asarray(row, np.float64)[None]
             x, outcome = decider.finish(outputs[None], rows)
             if outcome[0] == Outcome.FAILED:

@@ -1,6 +1,7 @@
 """The interface of a feasibility layer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -154,6 +155,13 @@ class Layer(nn.Module):
     def exported(self) -> "Layer":
         """An equivalent layer for ONNX and C, if they can't hold this one's tensor code."""
         return self
+
+    def shortcut(self) -> Callable[[np.ndarray], np.ndarray | None] | None:
+        """A faster `finish` for one row, if there is one. It gives `None` for a hard row.
+
+        It reads the fields of a `Proposal`, joined into one vector.
+        """
+        return None
 
     def finish(self, proposal: Proposal) -> Restored:
         """What `predict` calls after the tensor code. Override it to read the raw decisions."""
