@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pytest
 import torch
@@ -11,6 +12,7 @@ from estimators.methods.dc3 import CorrectedNetwork
 from estimators.task.task import Task
 from ltof_gym.datasets import make_dc3_benchmark, make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import relative_regret
+from ltof_gym.problems import from_cvxpy
 from tests.decisions.zoo import (
     Cover,
     InBall,
@@ -169,3 +171,13 @@ def test_a_user_supplies_a_method_and_a_network(network):
     model = LtOFRegressor(Nearest(), Mine(), network=network, learning_rate=0.1, random_state=0)
     assert model.fit(params).score(params[:10]) > -0.02
     assert isinstance(network, type) or network.weight.dtype == torch.float32
+
+
+def test_a_nearly_linear_cost_needs_only_the_projection_after_its_long_step():
+    x, price = cp.Variable(6, bounds=[0, 1]), cp.Parameter(6)
+    rules = [cp.sum(x) == 3, cp.sum(x[:3]) <= 2]
+    model = cp.Problem(cp.Minimize(price @ x + cp.sum_squares(x) / 100), rules)
+    prices = np.random.default_rng(0).normal(10, 1, (200, 6))
+    fitted = LtOFRegressor(from_cvxpy(model, [price]), epochs=2, **BRIEF).fit(prices[30:])
+    assert fitted.runner_.module.refinement.starts_unprojected
+    assert fitted.score(prices[:30]) > -1e-3
