@@ -123,7 +123,7 @@ def free_run_errors(log: pd.DataFrame, cut: int) -> pd.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder with building_log.csv")
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     log = read_series(parser.parse_args().data / "building_log.csv")
     table, training = free_run_errors(log, 600), log[:600]
     rolling = [free_run_errors(training[: cut + 192], cut)["RMSE"] for cut in EARLIER_CUTS]

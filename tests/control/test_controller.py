@@ -1,10 +1,10 @@
-import ctypes
 import shutil
 import subprocess
 
 import numpy as np
 import pytest
 
+from benchmarks.log_to_device import CORTEX_M4, STRICT, InC
 from estimators import Controller, DPCPolicy, MPCPolicy, export_c, load, save
 from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
@@ -13,7 +13,6 @@ from ltof_gym.systems import ControlSystem, LinearSystem
 NAMES = {"state_names": ["room", "wall"], "disturbance_names": ["outdoor"]}
 TASK = {"Q": {"room": 1}, "reference": {"room": 21}, "signal_ranges": {"outdoor": (-5, 12)}}
 MILD = np.full((260, 1), 5.0)
-STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
 
 
 def house(gain=1.0, load=(0, 0), stages=False, **options):
@@ -118,22 +117,6 @@ def test_bad_input_is_named_and_changes_nothing(learned, tmp_path):
     np.testing.assert_array_equal(loaded.step([20.3], MILD[:4]), controller.step([20.3], MILD[:4]))
 
 
-class InC:
-    """An exported controller, as `simulate` drives one."""
-
-    def __init__(self, library, dtype):
-        self.library, self.dtype, self.horizon = ctypes.CDLL(str(library)), dtype, 4
-
-    def reset(self):
-        self.state = np.zeros(64, self.dtype)
-        self.library.heating_init(self.state.ctypes)
-
-    def step(self, measurements, preview):
-        arrays = [np.array(part, self.dtype) for part in (measurements, preview, [0, 0])]
-        assert self.library.heating_step(self.state.ctypes, *(a.ctypes for a in arrays), None) == 0
-        return arrays[-1].astype(float)
-
-
 @pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-9), ("float32", 1e-3)])
 def test_c_passes_its_self_test_and_runs_the_loop_as_python_does(
@@ -143,7 +126,7 @@ def test_c_passes_its_self_test_and_runs_the_loop_as_python_does(
     export_c(controller, tmp_path / "heating.c", function="heating", dtype=dtype)
     assert "HEATING_MEASUREMENT_ROOM = 0" in (tmp_path / "heating.h").read_text()
     for command in (
-        ["cc", *STRICT, "-shared", "-fPIC", "heating.c", "-o", "heating.so", "-lm"],
+        ["cc", *STRICT, "-O2", "-shared", "-fPIC", "heating.c", "-o", "heating.so", "-lm"],
         ["cc", *STRICT, "heating_test.c", "./heating.so", "-o", "self_test"],
         ["./self_test"],
     ):
@@ -151,7 +134,7 @@ def test_c_passes_its_self_test_and_runs_the_loop_as_python_does(
     plant, weather = house(0.8, stages=True), 5 + 4 * np.sin(np.arange(200) / 9)[:, None]
     in_c, in_python = (
         simulate(system, runs, weather, [19.0, 15.0], plant=plant, noise=0.02, random_state=0)
-        for runs in (InC(tmp_path / "heating.so", dtype), controller)
+        for runs in (InC(tmp_path / "heating.so", controller, dtype), controller)
     )
     assert in_c.l_mean == pytest.approx(in_python.l_mean, rel=tolerance)
 
@@ -159,9 +142,8 @@ def test_c_passes_its_self_test_and_runs_the_loop_as_python_does(
 @pytest.mark.skipif(not shutil.which("arm-none-eabi-gcc"), reason="no compiler for Arm")
 def test_float32_builds_for_a_cortex_m4_without_doubles_or_a_heap(learned, tmp_path):
     export_c(Controller(learned), tmp_path / "heating.c", dtype="float32")
-    target = ["-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
     subprocess.run(
-        ["arm-none-eabi-gcc", *STRICT, *target, "-c", "heating.c"], cwd=tmp_path, check=True
+        ["arm-none-eabi-gcc", *STRICT, *CORTEX_M4, "-c", "heating.c"], cwd=tmp_path, check=True
     )
     needed = subprocess.check_output(
         ["arm-none-eabi-nm", "-u", "heating.o"], cwd=tmp_path, text=True

@@ -1,14 +1,19 @@
 """Files saved by earlier releases still open whole."""
 
+import pkgutil
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from estimators import load
+from estimators.storage import parts
 from estimators.storage.file import FORMAT_VERSION
+from estimators.storage.migrations import TAGS
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
 
@@ -29,3 +34,19 @@ def test_a_saved_model_predicts_as_it_did(path):
     if not isinstance(model, Pipeline):
         np.testing.assert_allclose(model.compile()(X[0]), predicted[0], rtol=1e-6, atol=1e-6)
     assert type(clone(model)) is type(model)
+
+
+def test_each_tag_names_one_class_that_exists():
+    listed = [part.tag for part in parts.ALL]
+    assert len(listed) == len(set(listed)) and set(TAGS.values()) <= set(listed)
+    assert all(parts.path_of(pkgutil.resolve_name(path)) == path for path in parts.BY_PATH)
+
+
+def test_each_part_is_in_some_saved_file():
+    held = set()
+    for path in FOLDER.glob("v*/*.safetensors"):
+        with safetensors.safe_open(path, "numpy") as file:
+            model = file.metadata()["model"]
+        held |= set(re.findall(r'"part":\["(\w+)"', model))
+        held |= {tag for old_path, tag in TAGS.items() if f'"{old_path}"' in model}
+    assert not set(parts.BY_TAG) - held

@@ -10,10 +10,21 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 import torch
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_selection import VarianceThreshold
+from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    QuantileTransformer,
+    SplineTransformer,
+    StandardScaler,
+)
 from torch import nn
 
 from estimators import LtOFRegressor, TwoStageRegressor, load, save
@@ -139,3 +150,43 @@ def test_a_file_cannot_name_a_class_from_elsewhere(model, tmp_path, name):
     request = json.dumps({"shared": [0, {"object": [name, 1, []]}]})
     with pytest.raises(ValueError, match="never holds"):
         load(rewritten(tmp_path / "model", model=request))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        SimpleImputer(add_indicator=True),
+        KNNImputer(),
+        PCA(3),
+        SplineTransformer(),
+        QuantileTransformer(n_quantiles=9),
+        VarianceThreshold(),
+        FunctionTransformer(np.tanh),
+        make_column_transformer(
+            (OneHotEncoder(handle_unknown="ignore"), make_column_selector("f1$")),
+            remainder="passthrough",
+        ),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_pipeline_of_stock_steps_loads_with_nothing_passed(step, tmp_path):
+    table = pd.DataFrame(X).add_prefix("f").round(1)
+    model = make_pipeline(step, TwoStageRegressor(PROBLEM, Ridge())).fit(table, Y)
+    save(model, tmp_path / "model")
+    np.testing.assert_array_equal(load(tmp_path / "model").predict(table), model.predict(table))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('["n_inputs",', '["inputs",', r"'runner' lacks the fields \['n_inputs'\] and has unknown"),
+        ('["runner",1,', '["runner",9,', "version 9 of 'runner'"),
+        ('["runner",1,', '["sprinter",1,', "asks for 'sprinter'"),
+    ],
+)
+def test_loading_checks_each_parts_tag_version_and_fields(old, new, cause, model, tmp_path):
+    save(model, path := tmp_path / "model")
+    with safetensors.safe_open(path, "numpy") as file:
+        changed = file.metadata()["model"].replace(old, new)
+    with pytest.raises(ValueError, match=cause):
+        load(rewritten(path, model=changed))

@@ -5,13 +5,13 @@ import pkgutil
 
 from estimators.storage.schema import Part
 
-_ALL = [
+ALL = [
     part
     for area in pkgutil.iter_modules(__path__, f"{__name__}.")
     for part in importlib.import_module(area.name).PARTS
 ]
-BY_TAG = {part.tag: part for part in _ALL}
-BY_PATH = {part.path: part for part in _ALL if isinstance(part, Part)}
+BY_TAG = {part.tag: part for part in ALL}
+BY_PATH = {part.path: part for part in ALL if isinstance(part, Part)}
 
 
 def path_of(kind: type) -> str:
