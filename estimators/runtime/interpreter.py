@@ -36,7 +36,7 @@ SHORT = 96
 
 _INTERNAL = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _INTERNAL |= {"_nrt": False}
-_kernel = njit(**_INTERNAL)
+_kernel, _allocating = njit(**_INTERNAL), njit(**_INTERNAL | {"_nrt": True})
 _reordering = njit(fastmath={"contract", "reassoc"}, **_INTERNAL)
 
 
@@ -233,13 +233,13 @@ def _sum_leaves(
             m[out + i] += leaves[leaf + i]
 
 
-@_kernel
+@_allocating
 def _table(code: Numbers, at: int, matrices: Numbers) -> Numbers:
     start, height, width = int64(code[at]), int64(code[at + 1]), int64(code[at + 2])
     return matrices[start : start + height * width].reshape(height, width)
 
 
-@njit(**_INTERNAL | {"_nrt": True})
+@_allocating
 def _project(
     code: Numbers, m: Numbers, matrices: Numbers, out: int, n: int, x: int, b: int, at: int
 ) -> None:

@@ -17,6 +17,7 @@ from estimators.storage.schema import Part, Retired
 #: Parts of scikit-learn's regressors that hold only data, beyond those that skops trusts itself.
 SKLEARN_DATA = (
     "numpy.dtype",
+    "scipy._lib.array_api_compat.numpy._aliases.asarray",
     "scipy.interpolate._bsplines.BSpline",
     "sklearn.compose._column_transformer.make_column_selector",
     "sklearn.feature_selection._univariate_selection.",
