@@ -4,7 +4,8 @@ import pytest
 
 from ltof_gym.plots import plot_operating_point
 from ltof_gym.problems import ACOPF
-from ltof_gym.problems.acopf import block_ldl, block_lu
+from ltof_gym.problems.acopf import block_lu
+from ltof_gym.problems.acopf.interior_point import block_ldl
 from ltof_gym.problems.acopf.reference import Reference
 
 

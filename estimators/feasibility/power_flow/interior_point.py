@@ -2,6 +2,7 @@
 
 import copy
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -17,8 +18,8 @@ from estimators.feasibility.power_flow.repairer import (
     softened,
 )
 from ltof_gym.problems import ACOPF
-from ltof_gym.problems.acopf.interior_point import Iterates
-from ltof_gym.problems.acopf.optimizer import WARM, Optimizer
+from ltof_gym.problems.acopf.interior_point.data import Iterates
+from ltof_gym.problems.acopf.interior_point.optimizer import WARM, Optimizer
 
 #: The optima that are averaged into one start.
 GROUP_ROWS = 8
@@ -39,8 +40,6 @@ class InteriorPointRepairer(Repairer):
     ----------
     start_gap : float
         The duality gap to which a start is raised.
-    follows_network : bool
-        Whether a start takes its powers from the decision that is to be repaired.
     """
 
     name, sample_rows = "interior point", 64
@@ -65,23 +64,20 @@ class InteriorPointRepairer(Repairer):
         self, x: np.ndarray, params: np.ndarray, stopping: Stopping
     ) -> tuple[Self, dict[str, Any]]:
         """The start that needs the fewest iterations on these rows."""
-        trials: dict[bool, list[tuple[float, float]]] = {True: [], False: []}
-        other = copy.copy(self)
-        for other.follows_network, results in trials.items():
-            for other.start_gap in START_GAPS:
-                _, verdicts, iterations = other._repair(
-                    x, params, stopping._replace(minimize_cost=True)
-                )
-                served = iterations[verdicts == MOVED]
-                results.append((served.mean() if len(served) else np.inf, other.start_gap))
-        best = {follows: min(results) for follows, results in trials.items()}
-        other.follows_network = bool(best[True] <= best[False])
-        other.start_gap = best[other.follows_network][1]
-        return other, {
-            "start": "network" if other.follows_network else "similar optima",
-            "iterations_from_network": float(best[True][0]),
-            "iterations_without_network": float(best[False][0]),
+        trials: dict[tuple[bool, float], tuple[float, Self]] = {}
+        for choice in product((True, False), START_GAPS):
+            other = copy.copy(self)
+            other.follows_network, other.start_gap = choice
+            _, verdicts, iterations = other._repair(
+                x, params, stopping._replace(minimize_cost=True)
+            )
+            served = iterations[verdicts == MOVED]
+            trials[choice] = float(served.mean()) if len(served) else np.inf, other
+        findings = {
+            f"iterations_{name}_network": min(trials[follows, gap][0] for gap in START_GAPS)
+            for name, follows in (("with", True), ("without", False))
         }
+        return min(trials.values(), key=lambda trial: trial[0])[1], findings
 
     def _repair(
         self, x: np.ndarray | None, params: np.ndarray, stopping: Stopping
@@ -111,11 +107,12 @@ class InteriorPointRepairer(Repairer):
         instances = optimizer.program.instances(scenario, params, targets)
         limits = GAP_SHARE * stopping.tolerance, ITERATIONS_A_STEP * stopping.max_steps
         found = optimizer.solve(instances, start, gap, *limits)
-        repaired = optimizer.program.set_points(np.nan_to_num(found.points.values))
+        repaired = optimizer.program.set_points(found.points.values)
+        np.copyto(repaired, model.typical_decision, where=np.isnan(repaired))
         # Only a power flow from the usual start shows what the set-points really do.
         excess = model.evaluate(repaired, params, scenario).inequalities
-        yielding = np.append(self.softness + 0 * problem.margins, 0) > 0
-        is_kept = ((excess <= problem.tolerance) | yielding).all(1)
+        np.copyto(excess[:, :-1], 0.0, where=self.softness > 0)
+        is_kept = excess.max(1) <= problem.tolerance
         verdicts = np.where(found.solved & is_kept, MOVED, VIOLATED).astype(np.int8)
         verdicts[found.infeasible | scenario.islanded.any(1)] = UNSERVABLE
         if targets is not None:

@@ -137,7 +137,8 @@ class PowerFlowLayer(BoxLayer):
             else np.nan
             for name, x in results.items()
         }
-        task.report(metric="mean cost", validation=costs, chosen="network")
+        chosen = "network" if self.repairer.follows_network else "repair alone"
+        task.report(metric="mean cost", validation=costs, chosen=chosen)
         task.report(rows=len(params), failed=int((~served).sum()))
 
     def _checked(self, params: np.ndarray) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems import ACOPF
-from ltof_gym.problems.acopf.interior_point import Iterates
+from ltof_gym.problems.acopf.interior_point.data import Iterates
+from ltof_gym.problems.acopf.interior_point.optimizer import Optimizer
 from ltof_gym.problems.acopf.operating_point import BINDING
-from ltof_gym.problems.acopf.optimizer import Optimizer
 
 #: A row's verdict. An unsettled row is feasible, but was still moving at its last step. A violated
 #: one may have a feasible dispatch that was not found, and an unservable one has none.
@@ -48,6 +48,8 @@ class Repairer(Specification, ABC):
         How far each limit yields to one unit of its multiplier.
     totals : ndarray
         The total load of each start that it has learned.
+    follows_network : bool
+        Whether it starts from the decision that it is given, rather than from those.
     """
 
     name: str
@@ -55,6 +57,7 @@ class Repairer(Specification, ABC):
     problem: ACOPF
     softness: Any
     totals: np.ndarray
+    follows_network = True
 
     @abstractmethod
     def __init__(self, problem: ACOPF, sample: Sample, softness: Any = 0.0) -> None: ...

@@ -162,8 +162,9 @@ class Formulation:
 
     def balancing(self, switching: Switching) -> np.ndarray:
         """Which outputs supply their slot's surplus, of shape (rows, outputs)."""
-        both = np.stack([switching.is_slack, self.regulating & switching.running], axis=2)
-        return both.reshape(len(both), -1)
+        balancing = (self.regulating & switching.running).repeat(2, 1)
+        balancing[:, 0::2] = switching.is_slack
+        return balancing
 
     def held(self, switching: Switching) -> np.ndarray:
         """Which slots have their state given, of shape (rows, slots)."""
@@ -181,7 +182,7 @@ class Formulation:
 
     def ranges(self, switching: Switching, limits: np.ndarray) -> np.ndarray:
         """The range of each quantity, of shape (rows, quantities, 2), given the outputs'."""
-        ranges = np.tile(self._fixed_ranges, (max(len(limits), len(switching.closed)), 1, 1))
+        ranges = self._fixed_ranges[None].repeat(max(len(limits), len(switching.closed)), 0)
         ranges[:, self.first_output :] = limits = np.where(
             switching.running.repeat(2, 1)[..., None], limits, 0.0
         )
@@ -189,14 +190,14 @@ class Formulation:
         for side in range(2):
             supplied = sum_by(self.output_slot, shared[..., side], self.n_slots)
             ranges[:, self.n_slots : self.first_flow, side] = supplied
-        if self.parameters.has_outages:
-            rows, nodes = np.nonzero(self._regulated_nodes & ~self.held(switching)[:, 1::2])
+        if self.parameters.has_outages and self._pins_voltages:
+            rows, nodes = np.nonzero(~self.held(switching)[:, 1::2])
             ranges[rows, 2 * nodes + 1] = self.grid.nodes.floating_limits[nodes]
         return ranges
 
     @cached_property
-    def _regulated_nodes(self) -> np.ndarray:
-        return self.held(self.modelled)[0, 1::2]
+    def _pins_voltages(self) -> bool:
+        return not np.array_equal(self.grid.nodes.voltage_limits, self.grid.nodes.floating_limits)
 
     @cached_property
     def _fixed_ranges(self) -> np.ndarray:

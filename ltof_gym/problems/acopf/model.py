@@ -9,9 +9,9 @@ import numpy as np
 from ltof_gym import ops
 from ltof_gym.problems.acopf import power_flow
 from ltof_gym.problems.acopf.formulation import Formulation
-from ltof_gym.problems.acopf.interior_point import Iterates
+from ltof_gym.problems.acopf.interior_point.data import Iterates
+from ltof_gym.problems.acopf.interior_point.optimizer import COLD, Optimizer
 from ltof_gym.problems.acopf.newton import Circuit
-from ltof_gym.problems.acopf.optimizer import COLD, Optimizer
 from ltof_gym.problems.acopf.program import Program
 from ltof_gym.problems.acopf.scenario import Scenario
 from ltof_gym.problems.statement import Evaluation

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from ltof_gym.problems.acopf.formulation import Formulation, sum_by
+from ltof_gym.problems.acopf.interior_point.data import repeated
 from ltof_gym.problems.acopf.model import GridModel
-from ltof_gym.problems.acopf.optimizer import repeated
 from ltof_gym.problems.acopf.scenario import Scenario
 
 #: A limit binds if its multiplier is above this share of a typical marginal cost.

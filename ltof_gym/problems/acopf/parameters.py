@@ -60,9 +60,9 @@ class Parameters:
     def check(self, params: np.ndarray) -> None:
         """Refuse a status that is neither 1 nor 0."""
         for columns in self._statuses:
-            wrong = ((params[:, columns] != 0) & (params[:, columns] != 1)).any(0)
-            names = [self.names[columns.start + k] for k in np.flatnonzero(wrong)]
-            refuse(names, "a status must be 1, for in service, or 0")
+            if (wrong := params[:, columns] != (params[:, columns] > 0)).any():
+                names = np.array(self.names[columns])[wrong.any(0)]
+                refuse(names.tolist(), "a status must be 1, for in service, or 0")
 
     def rounded(self, params: np.ndarray) -> np.ndarray:
         """Estimated rows with each status set to the likelier value."""

@@ -63,7 +63,8 @@ def weakest_branch(circuit: Circuit) -> float:
 
 def writable(rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     """`rows` in the one array type that the kernels are compiled for."""
-    return np.require(rows, dtype, ("C", "W"))
+    rows = np.ascontiguousarray(rows, dtype)
+    return rows if rows.flags.writeable else rows.copy()
 
 
 def solve(circuit: Circuit, rows: Rows, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

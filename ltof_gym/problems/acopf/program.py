@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from ltof_gym.problems.acopf.formulation import Formulation, sum_by
-from ltof_gym.problems.acopf.interior_point import LOOSE, Instances, Iterates
+from ltof_gym.problems.acopf.interior_point.data import EMPTY, Instances, Iterates
 from ltof_gym.problems.acopf.scenario import Scenario
 
 UNLIMITED = np.array([-np.inf, np.inf])
@@ -54,6 +54,8 @@ class Program:
         self._origin = np.where(segment == 0, 0.0, self._span[0])
         self.source = quantity[self._output]
         self._decided = np.searchsorted(self.source[self._firsts], own[form.decided])
+        self._is_decided = np.isin(self.source, own[form.decided])
+        self._demand = np.nan_to_num(grid.nodes.demand).ravel()
         self.size = form.first_output + len(self.source)
 
         partner, gain = np.arange(len(running)), np.zeros(len(running))
@@ -82,20 +84,17 @@ class Program:
         form, grid, slots = self.form, self.form.grid, self.form.n_slots
         loads = sum_by(form.load_slot, params[:, : len(form.load_slot)], slots) / grid.base_mva
         linear = scenario.offers[:, self._output] / self.price_unit if targets is None else -targets
-        ranges = scenario.ranges[:, : form.first_output].copy()
-        ranges[:, slots : 2 * slots] = 0.0
-        ranges[:, :slots:2][scenario.held[:, ::2].repeat(len(ranges) // len(scenario.held), 0)] = 0
-        unused = ~np.broadcast_to(scenario.in_use[:, : form.first_output], ranges.shape[:2])
-        ranges[:, slots:][unused[:, slots:]] = UNLIMITED
-        ranges[:, 1:slots:2][unused[:, 1:slots:2]] = 1.0
-        injections = self._split(scenario.ranges[:, self.source].swapaxes(1, 2)).swapaxes(1, 2)
-        arrays = (
-            -np.nan_to_num(grid.nodes.demand).ravel() - loads,
-            np.hstack([ranges, injections]),
-            scenario.switching.closed,
-            linear,
-        )
-        return Instances(*map(np.ascontiguousarray, arrays))
+        first, schedule = form.first_output, -self._demand - loads
+        ranges = np.empty((len(scenario.ranges), self.size, 2))
+        ranges[:, :first], ranges[:, slots : 2 * slots] = scenario.ranges[:, :first], 0.0
+        for side in range(2):
+            ranges[:, first:, side] = self._split(scenario.ranges[:, self.source, side])
+        is_unused = ~scenario.in_use[:, :first, None]
+        np.copyto(ranges[:, slots:first], UNLIMITED, where=is_unused[:, slots:])
+        np.copyto(ranges[:, 1:slots:2], 1.0, where=is_unused[:, 1:slots:2])
+        np.copyto(ranges[:, 0:slots:2], 0.0, where=scenario.held[:, 0::2, None])
+        closed = np.ascontiguousarray(scenario.switching.closed)
+        return Instances(schedule, ranges, closed, np.ascontiguousarray(linear))
 
     def _split(self, totals: np.ndarray) -> np.ndarray:
         """The part of its source's total that lies in each injection's segment."""
@@ -110,9 +109,8 @@ class Program:
 
     def write_set_points(self, x: np.ndarray, values: np.ndarray) -> None:
         """Put the powers of the decisions `x` into rows of quantities."""
-        columns = np.flatnonzero(np.isin(self.source, self.form.first_output + self.form.decided))
         split = self._split(x[:, self.form.output_map[0][self._output]])
-        values[:, self.form.first_output + columns] = split[:, columns]
+        np.copyto(values[:, self.form.first_output :], split, where=self._is_decided)
 
     def by_limit(self, per_limit: np.ndarray | float) -> np.ndarray:
         """A value for each of the formulation's limits, laid out as (quantities, 2)."""
@@ -128,7 +126,7 @@ class Program:
         multipliers = np.zeros((len(points.duals), first + len(form.limits), 2))
         multipliers[:, :first] = points.duals[:, :first]
         # An output rests on a limit only if all of its segments do.
-        is_open = np.diff(instances.ranges[:, first:]) > LOOSE
+        is_open = np.diff(instances.ranges[:, first:]) > EMPTY
         duals = np.where(is_open, points.duals[:, first:], np.inf)
         least = np.minimum.reduceat(duals, self._firsts, axis=1)
         multipliers[:, self.source[self._firsts]] = np.nan_to_num(least, posinf=0.0)

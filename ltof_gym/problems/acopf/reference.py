@@ -9,10 +9,10 @@ from scipy import sparse
 
 from ltof_gym import ops
 from ltof_gym.problems.acopf.costs import polyval
-from ltof_gym.problems.acopf.interior_point import Instances, Iterates
+from ltof_gym.problems.acopf.interior_point.data import Instances, Iterates
+from ltof_gym.problems.acopf.interior_point.optimizer import COLD, WARM
 from ltof_gym.problems.acopf.model import GridModel
 from ltof_gym.problems.acopf.newton import end_power
-from ltof_gym.problems.acopf.optimizer import COLD, WARM
 from ltof_gym.problems.acopf.scenario import Scenario
 from ltof_gym.solvers.external.ipopt import Attempt, Ipopt
 from ltof_gym.solvers.solution import Status
@@ -111,11 +111,15 @@ class Reference:
         bounds[: form.n_slots : 2] += values[: form.n_slots : 2, None]
         sides[flows, 1] **= 2
         row = np.concatenate([instance.schedule[0], instance.linear[0], instance.closed[0]])
+        limits = dict(zip(("lbx", "ubx", "lbg", "ubg"), [*bounds.T, *sides.T], strict=True))
         if run not in self._solvers:
+            import casadi
+
             options = RUNS[run] | {"max_wall_time": self._time_limit}
-            self._solvers[run] = Ipopt(self._formula, *bounds.T, len(row), options=options)
-        inputs: dict[str, Any] = {"lbx": bounds[:, 0], "ubx": bounds[:, 1]}
-        inputs |= {"lbg": sides[:, 0], "ubg": sides[:, 1]}
+            self._solvers[run] = Ipopt(self._formula, bounds[:, 0], bounds[:, 1], len(row), options)
+            self._solvers[run].sides = {side: casadi.DM(values) for side, values in limits.items()}
+        # Converting them takes a tenth of a small solve.
+        inputs = limits if form.limits_outputs else {}
         if run == "warm":
             duals = np.diff(start.duals[0])[:, 0]
             duals[form.n_slots : 2 * form.n_slots] = start.prices[0]

@@ -47,8 +47,8 @@ class Scenario:
 
     def _switch(self, given: dict[str, np.ndarray]) -> Switching:
         form, grid, rows = self.form, self.form.grid, len(self._params)
-        closed = np.tile(grid.branches.in_service, (rows, 1))
-        available = np.tile(grid.generators.in_service, (rows, 1))
+        closed = grid.branches.in_service[None].repeat(rows, 0)
+        available = grid.generators.in_service[None].repeat(rows, 0)
         if "branch_status" in given:
             closed[:] = (given["branch_status"] > 0.5)[:, form.parameters.branch_column]
         if "gen_status" in given:

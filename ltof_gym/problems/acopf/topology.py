@@ -53,7 +53,8 @@ class Topology:
         masks = energized, branches.in_service, generators.in_service, is_slack
         self.nominal = self._switching(*(mask[None] for mask in masks))
         self._share = energized / np.bincount(island)[island]
-        self._is_source = is_slack | generators.is_reference
+        self._is_source = np.isin(range(size), generators.node[is_slack | generators.is_reference])
+        self._can_close, self._can_run = self.live[branches.ends].all(1), self.live[generators.node]
 
     def under(
         self, closed: np.ndarray, available: np.ndarray, loaded: np.ndarray, regulating: np.ndarray
@@ -64,13 +65,14 @@ class Topology:
         part of one of the case's own or holds both a load and a reference generator's node.
         """
         ends, node = self.grid.branches.ends, self.grid.generators.node
-        closed, available = closed & self.live[ends].all(1), available & self.live[node]
+        closed, available = closed & self._can_close, available & self._can_run
         energized, is_slack = np.empty_like(loaded), np.zeros_like(available)
-        is_source = np.isin(np.arange(len(self.live)), node[self._is_source])
         ranked = self._ranked[regulating[self._ranked]]
         statics = ends.astype(np.int64), ranked, node[ranked].astype(np.int64), self._share
         scratch = np.empty(len(self.live), np.int64), np.empty((len(self.live), 4))
-        _energize(*statics, is_source, closed, available, loaded, energized, is_slack, *scratch)
+        _energize(
+            *statics, self._is_source, closed, available, loaded, energized, is_slack, *scratch
+        )
         return self._switching(energized, closed, available, is_slack)
 
     def _switching(
@@ -81,8 +83,9 @@ class Topology:
         closed &= energized[:, grid.branches.ends[:, 1]]
         running = available & energized[:, grid.generators.node]
         # A DC line needs both of its ends.
-        leader, follower = grid.ties.leader // 2, grid.ties.follower // 2
-        running[:, leader] = running[:, follower] = running[:, leader] & running[:, follower]
+        if len(grid.ties):
+            leader, follower = grid.ties.leader // 2, grid.ties.follower // 2
+            running[:, leader] = running[:, follower] = running[:, leader] & running[:, follower]
         return Switching(energized, closed, running, is_slack)
 
 

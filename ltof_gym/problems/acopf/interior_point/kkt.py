@@ -18,8 +18,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ltof_gym._core.compiled import lean_kernel
-from ltof_gym.problems.acopf import block_ldl
 from ltof_gym.problems.acopf.block_lu import Pattern
+from ltof_gym.problems.acopf.interior_point import block_ldl
 from ltof_gym.problems.acopf.newton import Work, end_slopes
 
 

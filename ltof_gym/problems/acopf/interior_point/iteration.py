@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ltof_gym._core.compiled import lean_compiled, lean_kernel
-from ltof_gym.problems.acopf import barrier, kkt, newton
-from ltof_gym.problems.acopf.barrier import Limits
-from ltof_gym.problems.acopf.kkt import Structure, System
+from ltof_gym.problems.acopf import newton
+from ltof_gym.problems.acopf.interior_point import barrier, kkt
+from ltof_gym.problems.acopf.interior_point.barrier import Limits
+from ltof_gym.problems.acopf.interior_point.data import EMPTY, Instances, Iterates, Settings, Terms
+from ltof_gym.problems.acopf.interior_point.kkt import Structure, System
 from ltof_gym.problems.acopf.newton import Work
 
 #: The weights of a quantity that is fixed, and of one that is free.
@@ -26,44 +28,6 @@ NEAR = 0.15
 DAMPING, FIRST_SHIFT, MAX_SHIFTS = 30.0, 0.1, 12
 #: Prices beyond this many typical ones mean that there is no solution nearby.
 RUNAWAY = 1e6
-
-
-class Terms(NamedTuple):
-    """What is the same in all rows. Costs are counted in typical marginal costs."""
-
-    admittance: np.ndarray
-    priced: np.ndarray  #: the quantities that have a cost
-    cost: np.ndarray  #: (priced, terms), highest power first
-    softness: np.ndarray  #: (quantities, 2): how far a bound yields to a unit of its multiplier
-    scale: np.ndarray  #: (quantities,): the width of a range that is open
-
-
-class Instances(NamedTuple):
-    """The data of each row. An array that has a single row serves all."""
-
-    schedule: np.ndarray  #: (rows, slots)
-    ranges: np.ndarray  #: (rows, quantities, 2). An angle with an empty range keeps its start
-    closed: np.ndarray  #: (rows, branches)
-    linear: np.ndarray  #: (rows, priced): added to the linear cost terms
-
-
-class Iterates(NamedTuple):
-    """A primal and dual point for each row."""
-
-    values: np.ndarray  #: (rows, quantities)
-    prices: np.ndarray  #: (rows, slots)
-    duals: np.ndarray  #: (rows, quantities, 2): the multipliers of the lower and upper bounds
-
-
-class Settings(NamedTuple):
-    """When to stop, and how far inside the limits to start."""
-
-    tolerance: float  #: on the duality gap, as a share of the cost
-    least_gap: float  #: a gap that is always enough
-    feasibility: float  #: on the sum of the mismatches, and on each limit
-    max_iterations: int
-    start_gap: float  #: larger for a start that is farther off
-    elasticity: float  #: if positive, the cost is replaced by ``|surplus|^2 / (2 elasticity)``
 
 
 class Memory(NamedTuple):
@@ -132,6 +96,66 @@ def _watch(
     return count, n_watched
 
 
+@lean_kernel
+def _start(
+    ranges: np.ndarray, start: np.ndarray, slots: int, first: int, z: np.ndarray, m: Memory
+) -> None:
+    """Move the voltages and the injections, from `first` on, into their ranges; mark the fixed."""
+    for q in range(len(z)):
+        is_fixed = ranges[q, 1] - ranges[q, 0] < EMPTY and not 2 * slots <= q < first
+        z[q], m.slope[q], m.is_watched[q] = start[q], 0.0, is_fixed
+        # Where a surplus is free, it is its price that stays.
+        m.rigidity[q] = RIGID if is_fixed != (slots <= q < 2 * slots) else LOOSE
+        if q >= first or (q < slots and q & 1):
+            z[q] = min(max(z[q], ranges[q, 0]), ranges[q, 1])
+
+
+@lean_kernel
+def _evaluate(s: Structure, schedule: np.ndarray, admittance: np.ndarray, w: Work) -> None:
+    """Fill in the surpluses, flows and spreads, from the state and the injections."""
+    z, first = w.quantities, len(w.quantities) - len(s.gain)
+    for slot in range(len(schedule)):
+        w.schedule[slot] = schedule[slot]
+    for j in range(len(s.gain)):
+        w.schedule[s.injections[j, 0]] += z[first + j]
+        w.schedule[s.injections[j, 1]] += z[first + j] * s.gain[j]
+    newton.evaluate(s.node, admittance, s.shunt, w)
+    newton.measure_branches(s.node, w.power, z, 2 * len(schedule))
+
+
+@lean_kernel
+def _balance(
+    z: np.ndarray, slots: int, elasticity: float, k: System, m: Memory
+) -> tuple[float, float]:
+    """Reset the weights; return the sum of ``|surplus - elasticity price|``, and ``|price|^2``."""
+    for q in range(len(z)):
+        k.weight[q] = m.rigidity[q]
+    for q in range(2 * slots, len(z)):
+        k.multiplier[q] = 0.0
+    mismatch = squares = 0.0
+    for q in range(slots, 2 * slots):
+        k.weight[q] += elasticity
+        m.slope[q] = z[q] - elasticity * k.multiplier[q] if m.rigidity[q] < RIGID else 0.0
+        mismatch += abs(m.slope[q])
+        squares += k.multiplier[q] * k.multiplier[q]
+    return mismatch, squares
+
+
+@lean_kernel
+def _advance(z: np.ndarray, first: int, k: System, primal: float, dual: float) -> float:
+    """Step the variables and the prices, and return the primal length that was taken."""
+    slots = 2 * len(k.step)
+    for node in range(len(k.step)):
+        if primal * abs(k.step[node, 1]) > MAX_STEP:
+            primal = MAX_STEP / abs(k.step[node, 1])
+    for slot in range(slots):
+        z[slot] += primal * k.change[slot]
+        k.multiplier[slots + slot] += dual * k.change[slots + slot]
+    for q in range(first, len(z)):
+        z[q] += primal * k.change[q]
+    return primal
+
+
 @lean_compiled
 def minimize_rows(
     s: Structure,
@@ -146,52 +170,28 @@ def minimize_rows(
     m: Memory,
 ) -> None:
     """Move each row of `points` to a local optimum, and say how that went."""
-    z, slots, size = w.quantities, len(s.shunt), len(w.quantities)
-    first, price, elasticity = size - len(s.gain), k.multiplier[slots:], settings.elasticity
+    z, slots, elasticity = w.quantities, len(s.shunt), settings.elasticity
+    first = len(z) - len(s.gain)
     for row in range(len(iterations)):
         ranges, duals = instances.ranges[row % len(instances.ranges)], points.duals[row]
         linear = instances.linear[row % len(instances.linear)]
         newton.switch(t.admittance, instances.closed[row % len(instances.closed)], m.admittance)
-        for q in range(size):
-            is_fixed = ranges[q, 1] - ranges[q, 0] < LOOSE
-            z[q], m.slope[q] = points.values[row, q], 0.0
-            m.rigidity[q], m.is_watched[q] = RIGID if is_fixed else LOOSE, is_fixed
-            if q >= first or (q < slots and q & 1):
-                z[q] = min(max(z[q], ranges[q, 0]), ranges[q, 1])
-            elif slots <= q < 2 * slots:
-                # Its price is fixed where a surplus is free.
-                m.rigidity[q] = max(elasticity, LOOSE) if is_fixed else RIGID
-                price[q - slots] = points.prices[row, q - slots]
-            elif q >= slots:
-                m.rigidity[q], m.is_watched[q] = 0.0, False
+        _start(ranges, points.values[row], slots, first, z, m)
+        for slot in range(slots):
+            k.multiplier[slots + slot] = points.prices[row, slot]
         count = n_watched = iterations[row] = 0
+        # `unreduced` is the share of the first dual residual that the steps have left.
         mu, unreduced, shift = settings.start_gap / slots, 1.0, 0.0
         while True:
-            # Evaluate.
-            for slot in range(slots):
-                w.schedule[slot] = instances.schedule[row, slot]
-            for j in range(len(s.gain)):
-                w.schedule[s.injections[j, 0]] += z[first + j]
-                w.schedule[s.injections[j, 1]] += z[first + j] * s.gain[j]
-            newton.evaluate(s.node, m.admittance, s.shunt, w)
-            newton.measure_branches(s.node, w.power, z, 2 * slots)
+            _evaluate(s, instances.schedule[row], m.admittance, w)
             counts, branches = (count, n_watched), (2 * slots, first)
             count, n_watched = _watch(t, ranges, duals, z, m, counts, branches, mu)
-            for q in range(size):
-                k.weight[q] = m.rigidity[q]
-            for q in range(2 * slots, size):
-                k.multiplier[q] = 0.0
+            mismatch, squares = _balance(z, slots, elasticity, k, m)
             gap, worst = barrier.condense(m.limits, count, z, k.weight, k.multiplier)
-
-            # Stop? `unreduced` is the share of the first dual residual that the steps have left.
-            mismatch = squares = 0.0
-            for slot in range(slots):
-                q, squares = slots + slot, squares + price[slot] * price[slot]
-                m.slope[q] = z[q] - elasticity * price[slot] if m.rigidity[q] < RIGID else 0.0
-                mismatch += abs(m.slope[q])
             cost = elasticity * squares / 2
             if not elasticity:
                 cost = _add_costs(t, linear, z, m.slope, k.weight)
+
             enough = max(settings.tolerance * cost, settings.least_gap)
             allowed = settings.feasibility + settings.tolerance * elasticity * math.sqrt(squares)
             converged[row] = max(mismatch, worst) <= allowed and gap <= enough and unreduced < 0.01
@@ -200,7 +200,6 @@ def minimize_rows(
                 break
             iterations[row] += 1
 
-            # Factor, predict, correct, and step.
             shift *= 0.3
             for _ in range(MAX_SHIFTS):
                 if kkt.factor(s, w, k, m.watched[:n_watched], shift + DAMPING * gap / slots):
@@ -210,24 +209,15 @@ def minimize_rows(
             for is_corrector in range(2):
                 if is_corrector:
                     mu = barrier.aim(m.limits, count, gap, enough / 2, primal, dual)
-                for q in range(size):
-                    k.force[q] = m.slope[q]
-                barrier.add_forces(m.limits, count, k.force)
+                barrier.set_forces(m.limits, count, m.slope, k.force)
                 kkt.solve(s, z, k, m.watched[:n_watched])
                 primal, dual = barrier.recover(m.limits, count, k.change, KEPT * is_corrector)
-            for node in range(slots // 2):
-                if primal * abs(k.step[node, 1]) > MAX_STEP:
-                    primal = MAX_STEP / abs(k.step[node, 1])
+            primal = _advance(z, first, k, primal, dual)
             barrier.advance(m.limits, count, primal, dual)
-            for slot in range(slots):
-                z[slot] += primal * k.change[slot]
-                price[slot] += dual * k.change[slots + slot]
-            for q in range(first, size):
-                z[q] += primal * k.change[q]
             unreduced *= 1 - min(primal, dual)
 
-        for q in range(size):
-            points.values[row, q], duals[q, 0], duals[q, 1] = z[q], 0.0, 0.0
+        for q in range(len(z)):
+            points.values[row, q] = z[q]
         for slot in range(slots):
-            points.prices[row, slot] = price[slot]
+            points.prices[row, slot] = k.multiplier[slots + slot]
         barrier.write_duals(m.limits, count, duals)

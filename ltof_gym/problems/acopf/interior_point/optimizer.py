@@ -1,17 +1,23 @@
 """Solving rows with the compiled interior-point method, and telling which have no solution."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ltof_gym.problems.acopf import block_ldl, interior_point, kkt, newton
+from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.block_lu import indices
-from ltof_gym.problems.acopf.interior_point import Instances, Iterates, Settings, Terms
+from ltof_gym.problems.acopf.interior_point import block_ldl, iteration, kkt
+from ltof_gym.problems.acopf.interior_point.data import (
+    Instances,
+    Iterates,
+    Settings,
+    Terms,
+    repeated,
+    take,
+)
 from ltof_gym.problems.acopf.newton import Circuit
 from ltof_gym.problems.acopf.power_flow import weakest_branch
 from ltof_gym.problems.acopf.program import Program
-
-Arrays = TypeVar("Arrays", Instances, Iterates)
 
 #: The duality gap of an exact solution, as a share of the cost.
 EXACT = 1e-9
@@ -31,16 +37,6 @@ class Optima(NamedTuple):
     solved: np.ndarray
     infeasible: np.ndarray  #: a row that is neither this nor solved is undecided
     iterations: np.ndarray
-
-
-def take(arrays: Arrays, rows: np.ndarray) -> Arrays:
-    """Those rows of each array, but for one with a single row, which serves all."""
-    return type(arrays)(*(array[rows] if len(array) > 1 else array for array in arrays))
-
-
-def repeated(start: Iterates, count: int) -> Iterates:
-    """A copy of `start` with that many rows."""
-    return Iterates(*(array.repeat(count // len(array), 0) for array in start))
 
 
 class Optimizer:
@@ -117,11 +113,11 @@ class Optimizer:
             memory = self._spare.pop()
         except IndexError:
             work = newton.make_work(self._circuit)._replace(quantities=np.zeros(self.program.size))
-            memory = work, kkt.make_system(self._structure), interior_point.make_memory(self._terms)
+            memory = work, kkt.make_system(self._structure), iteration.make_memory(self._terms)
         count = len(points.values)
         iterations, converged = np.zeros(count, np.int64), np.zeros(count, bool)
         statics = self._structure, self._terms, settings
-        interior_point.minimize_rows(*statics, instances, points, iterations, converged, *memory)
+        iteration.minimize_rows(*statics, instances, points, iterations, converged, *memory)
         self._spare.append(memory)
         return converged, iterations
 

@@ -83,9 +83,11 @@ def condense(
 
 
 @lean_kernel
-def add_forces(limits: Limits, count: int, force: np.ndarray) -> None:
-    """Add the multipliers that the limits would have if their quantities stood still."""
+def set_forces(limits: Limits, count: int, slope: np.ndarray, force: np.ndarray) -> None:
+    """Each quantity's `slope`, plus its limits' multipliers after a step that leaves it still."""
     t = limits.table
+    for q in range(len(force)):
+        force[q] = slope[q]
     for k in range(count):
         t[DUAL_STEP, k] = step = t[WEIGHT, k] * (t[RESIDUAL, k] + t[TARGET, k] - t[SLACK, k])
         force[limits.quantity[k]] += t[SIGN, k] * (t[DUAL, k] + step)
@@ -137,5 +139,7 @@ def advance(limits: Limits, count: int, primal: float, dual: float) -> None:
 @lean_kernel
 def write_duals(limits: Limits, count: int, duals: np.ndarray) -> None:
     """Put the multipliers into `duals`, of shape (quantities, 2)."""
+    for q in range(len(duals)):
+        duals[q, 0] = duals[q, 1] = 0.0
     for k in range(count):
         duals[limits.quantity[k], int(limits.table[SIGN, k] > 0)] = limits.table[DUAL, k]

@@ -1,0 +1,1 @@
+"""A compiled primal-dual interior-point method for the whole optimal power flow."""
