@@ -90,6 +90,14 @@ class HorizonProgram:
         shares = (integers[:, code.owner[n:] - n] - code.start[n:]) / code.gap[n:]
         return self._stages[: len(integers), n : code.size], np.minimum(np.maximum(shares, 0), 1)
 
+    def shifted(self, variables: np.ndarray | None, width: int) -> np.ndarray | None:
+        """A start of `width` entries for the next step: a plan's binaries one step on, else NaN."""
+        if variables is None or not self.binary.any():
+            return None
+        later = np.vstack([self._stages[1:], self._stages[-1:]]).ravel()
+        start = np.where(self.binary, variables[later], np.nan)
+        return np.pad(start, (0, width - len(start)), constant_values=np.nan)
+
     def each(self, matrix: np.ndarray) -> sparse.csr_matrix:
         """Applies `matrix` at each step."""
         return sparse.kron(sparse.identity(self.horizon), sparse.csr_matrix(matrix), format="csr")

@@ -43,7 +43,8 @@ def solve(problem: Instance, limits: Limits) -> Answer:
         matrix = sparse.vstack([matrix, problem.conic.matrix], format="csr")
         offset = np.concatenate([offset, problem.conic.offset])
         cones += [_cone(clarabel, cone) for cone in problem.conic.cones]
-    data = sparse.triu(problem.hessian, format="csc"), problem.gradient, matrix.tocsc(), offset
+    # Clarabel reads the upper triangle, from compressed columns.
+    data = problem.hessian.T, problem.gradient, matrix.tocsc(), offset
     settings = clarabel.DefaultSettings()
     settings.verbose, settings.time_limit = False, limits.seconds
     for aim, least in ACCURACIES:

@@ -46,7 +46,7 @@ def checked_solver(
         problem.gradient,
         problem.matrix.toarray(),
     )
-    n, settings = len(gradient), {"primal_tol": 1e-9, "time_limit": seconds}
+    n, settings = len(gradient), {"primal_tol": 1e-9, "eta_prox": 1e-9, "time_limit": seconds}
 
     def solve(box: Box) -> tuple[np.ndarray | None, Status]:
         lower, upper = (

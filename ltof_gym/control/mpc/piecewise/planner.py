@@ -12,10 +12,11 @@ import numpy as np
 
 from ltof_gym.control.mpc.piecewise.atoms import STRICT
 from ltof_gym.control.mpc.piecewise.program import MAX_BOUND, PiecewiseProgram
-from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights, roll_out
+from ltof_gym.control.mpc.plan import HIGHS_OPTIONS, NEGLIGIBLE, Plan, limit_weights, roll_out
 from ltof_gym.control.mpc.slacks import least_violation, with_slacks
 from ltof_gym.solvers import dispatch, small_search
 from ltof_gym.solvers.equilibration import with_unit_cost
+from ltof_gym.solvers.external.highs import Highs
 from ltof_gym.solvers.instance import Instance, Limits
 
 #: Where limits can't be met, bounds allow for passing them by this many scales.
@@ -27,9 +28,11 @@ class PiecewisePlanner:
 
     def __init__(self, program: PiecewiseProgram, limits: Limits, relax: bool) -> None:
         self.program, self.limits, self.relax = program, limits, relax
+        self.forget()
 
     def forget(self) -> None:
-        """Nothing is kept between solves."""
+        """Make the next solve independent of the earlier ones."""
+        self.last: np.ndarray | None = None
 
     def __call__(self, p: np.ndarray, fixed: np.ndarray | None = None, soft: bool = True) -> Plan:
         """See `Planner`. The status is "nonconvex" if the signals make the cost so."""
@@ -38,6 +41,7 @@ class PiecewisePlanner:
         if (problem := self._instance(fixed, 0.0)) is None:
             return Plan(None, "nonconvex")
         plan = self._exact(problem)
+        self.last = None if self.relax else plan.variables
         if plan.status != "infeasible" or not soft or not len(program.soft_rows):
             return plan
         # First the least priced violation, then the least cost within it.
@@ -144,4 +148,5 @@ class PiecewisePlanner:
             answer = small_search.search(problem, limits)
             if answer.status == "optimal" or answer.status == "infeasible":
                 return answer.x, answer.status
-        return dispatch.solve(problem, limits)[:2]
+        start = self.program.shifted(self.last, len(problem.gradient))
+        return dispatch.solve(problem, limits, start, Highs(**HIGHS_OPTIONS))[:2]
