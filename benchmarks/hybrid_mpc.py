@@ -24,31 +24,33 @@ def home_milp(horizon: int, gap: float) -> Callable[[np.ndarray], np.ndarray]:
     """The home as an engineer writes it for HiGHS, with its matrix built once.
 
     It splits the battery and the grid into two flows each, and trusts the prices to keep one of
-    each pair at zero.
+    each pair at zero. Discomfort has a price, which HiGHS solves faster than a hard limit.
     """
     one, lag = sparse.eye_array(horizon), sparse.eye_array(horizon, k=-1)
-    # Charge, discharge, import, export, heat pump, stored energy, room temperature.
+    # Charge, discharge, import, export, heat pump, stored energy, room temperature, discomfort.
     matrix = sparse.block_array(
         [
-            [-one, one, one, -one, -one, None, None],
-            [-0.95 * one, one / 0.95, None, None, None, one - lag, None],
-            [None, None, None, None, -0.5 * one, None, one - 29 / 30 * lag],
+            [-one, one, one, -one, -one, None, None, None],
+            [-0.95 * one, one / 0.95, None, None, None, one - lag, None, None],
+            [None, None, None, None, -0.5 * one, None, one - 29 / 30 * lag, None],
+            [None, None, None, None, None, None, one, one],
+            [None, None, None, None, None, None, -one, one],
         ],
         format="csc",
     )
-    sides = [0, 0, 0, 0, 0, 0, 19.5], [3, 3, 5, np.inf, 1, 6.4, 23.5]
-    bounds, first = Bounds(*np.repeat(sides, horizon, 1)), np.eye(horizon)[0]
-    whole, free = np.repeat(np.arange(7) == 4, horizon), np.zeros(horizon)
+    bounds = Bounds(0, np.repeat([3, 3, 5, np.inf, 1, 6.4, np.inf, np.inf], horizon))
+    whole, free = np.repeat(np.arange(8) == 4, horizon), np.zeros(horizon)
+    comfort, first = np.repeat([[19.5, -23.5], [np.inf] * 2], horizon, 1), np.eye(horizon)[0]
 
     def act(observation: np.ndarray) -> np.ndarray:
         (stored, room), (net, out, buy, sell) = observation[:2], observation[2:].reshape(-1, 4).T
         right = np.concatenate([net, first * stored, out / 30 + first * room * 29 / 30])
         plan = milp(
-            np.concatenate([free, free, buy, -sell, free, free, free]),
+            np.concatenate([free, free, buy, -sell, free, free, free, free + 50]),
             integrality=whole,
             bounds=bounds,
-            constraints=LinearConstraint(matrix, right, right),
-            options={"mip_rel_gap": gap},
+            constraints=LinearConstraint(matrix, *np.hstack([[right, right], comfort])),
+            options={"mip_rel_gap": gap, "time_limit": 1},
         ).x[::horizon]
         return np.array([plan[0] - plan[1], round(plan[4])])
 

@@ -93,11 +93,9 @@ class RecedingHorizon(Specification):
     def program(self) -> HorizonProgram:
         """The problem that each step solves."""
         system, horizon = self.system, self.horizon
-        linear = not (system.has_own_cost or system.n_constraints) and system.linear_dynamics
-        if not is_linear(system):
-            require_formulas(system, symbols=True)
-        if linear:
+        if is_linear(system):
             return LinearProgram(system, horizon, self.relax, self.terminal_bounds)
+        require_formulas(system, symbols=True)
         try:
             return PiecewiseProgram(system, horizon, self.terminal_bounds)
         except NotPiecewiseLinear:

@@ -32,9 +32,11 @@ class LinearPlanner:
         self.program, self.limits, self.highs = program, limits, Highs()
         # Each depth of fixed integers has a workspace, so that its warm start stays apt.
         self.condensed, self.workspaces = condensed, dict[int, Daqp]()
+        self.last: np.ndarray | None = None
 
     def forget(self) -> None:
         """Make the next solve independent of the earlier ones."""
+        self.last = None
         for workspace in self.workspaces.values():
             workspace.is_warm = False
 
@@ -65,7 +67,9 @@ class LinearPlanner:
 
     def _solve_sparse(self, p: np.ndarray, shifts: np.ndarray | None) -> Plan:
         problem, unit = with_unit_cost(self.program.instance(p, shifts))
-        z, status = dispatch.solve(problem, self._left(), highs=self.highs)[:2]
+        start = self.program.shifted(self.last, self.program.size)
+        z, status = dispatch.solve(problem, self._left(), start, self.highs)[:2]
+        self.last = z
         # DAQP's costs lack another constant, so they can't be ranked against this one.
         return Plan(z, status, np.inf if z is None or self.daqp else unit * problem.cost(z))
 

@@ -9,14 +9,6 @@ from ltof_gym.systems.transition import Transition
 
 #: A violation below this share of a limit's scale is rounding error.
 NEGLIGIBLE = 1e-6
-#: On a horizon's small MILP, these heuristics and restarts take longer than the search they save.
-HIGHS_OPTIONS = dict.fromkeys(
-    (
-        *(f"mip_heuristic_run_{name}" for name in ("rins", "rens", "root_reduced_cost")),
-        *("mip_allow_restart", "mip_allow_cut_separation_at_nodes", "mip_detect_symmetry"),
-    ),
-    False,
-)
 
 
 class Plan(NamedTuple):

@@ -12,11 +12,10 @@ import numpy as np
 
 from ltof_gym.control.mpc.piecewise.atoms import STRICT
 from ltof_gym.control.mpc.piecewise.program import MAX_BOUND, PiecewiseProgram
-from ltof_gym.control.mpc.plan import HIGHS_OPTIONS, NEGLIGIBLE, Plan, limit_weights, roll_out
+from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights, roll_out
 from ltof_gym.control.mpc.slacks import least_violation, with_slacks
 from ltof_gym.solvers import dispatch, small_search
 from ltof_gym.solvers.equilibration import with_unit_cost
-from ltof_gym.solvers.external.highs import Highs
 from ltof_gym.solvers.instance import Instance, Limits
 
 #: Where limits can't be met, bounds allow for passing them by this many scales.
@@ -149,4 +148,4 @@ class PiecewisePlanner:
             if answer.status == "optimal" or answer.status == "infeasible":
                 return answer.x, answer.status
         start = self.program.shifted(self.last, len(problem.gradient))
-        return dispatch.solve(problem, limits, start, Highs(**HIGHS_OPTIONS))[:2]
+        return dispatch.solve(problem, limits, start)[:2]
