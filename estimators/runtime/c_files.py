@@ -34,7 +34,8 @@ def export_c(
     function : str, default="predict"
         The name of the C function, and the prefix of every other name.
     dtype : {"float64", "float32"}, default="float64"
-        Use "float32" for a processor without double precision, such as a Cortex-M4.
+        Use "float32" for a processor without double precision, such as a Cortex-M4. Large
+        weight matrices then take 16 bits an entry, which moves each by 2e-5 of its row's largest.
 
     Raises
     ------

@@ -12,6 +12,8 @@ from ltof_gym.solvers.native.active_set import MAX_FACES, Faces
 
 C_TYPES = {"float64": "double", "float32": "float", "int8": "signed char", "int16": "short"}
 C_TYPES |= {"int32": "long", "uint16": "unsigned short"}
+#: In float32, a trained matrix this large is kept in 16 bits, with a scale for each row.
+LEAST_QUANTIZED = 512
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "lt": "<", "le": "<=", "eq": "=="}
 #: {0}, {1} and {2} are entries of the operands, and {f} ends the name of a float function.
 EXPRESSIONS = {name: f"{name}{{f}}({{0}})" for name in UNARY}
@@ -169,23 +171,35 @@ class CFunction:
         def of_group(addresses: np.ndarray) -> str:
             return self.pointer(addresses) + f" + g * {len(addresses) // groups}" * (groups > 1)
 
+        x, before, weights = of_group(step.operands[0]), "", narrowest(self.real(step.values))
         arguments: list[Any] = [step.group]
-        if name in ("linear", "trees"):
-            weights = narrowest(self.real(step.values))
-            kind = C_TYPES[weights.dtype.name]
-            name, kernel = f"{name}_{kind}", kernel.replace("WEIGHT", kind)
-        if step.operation == "linear":
+        if name == "linear":
+            is_trained = narrowest(step.values).dtype == np.float32
+            if self.dtype == np.float32 and is_trained and weights.size >= LEAST_QUANTIZED:
+                scales = np.abs(weights).max(1).clip(1e-30) / 32767
+                weights = np.rint(weights / scales[:, None]).astype(np.int16)
+                scaled = f"m[{self.size} + i] = ({x})[i] * {self.table(scales)}[i]"
+                x, before = (
+                    f"m + {self.size}",
+                    f"for (int i = 0; i < {step.group}; i++) {scaled};\n",
+                )
+                self.n_work = max(self.n_work, step.group)
             bias = step.operands[1]
             no_bias = self.fixed[bias[0]] and not self.constants[bias].any()
             arguments += [width, self.table(weights), 0 if no_bias else of_group(bias), "indices"]
             self.n_indices = max(self.n_indices, step.group, 4)
-        elif step.operation == "trees":
+        elif name == "trees":
             columns, thresholds = step.splits
             tables = columns.astype(np.uint16), self.real(thresholds), weights
             arguments = [width, *columns.shape, *map(self.table, tables)]
+        if weights.size:
+            kind = C_TYPES[weights.dtype.name]
+            name, kernel = f"{name}_{kind}", kernel.replace("WEIGHT", kind)
         self.kernels[kernel] = None
-        call = _call(name, of_group(step.addresses), of_group(step.operands[0]), *arguments)
-        return f"for (int g = 0; g < {groups}; g++) " * (groups > 1) + call
+        body = before + _call(name, of_group(step.addresses), x, *arguments)
+        if groups == 1:
+            return body
+        return f"for (int g = 0; g < {groups}; g++) {{\n{textwrap.indent(body, '    ')}\n}}"
 
     def projection(self, step: Instruction) -> str:
         faces = step.projector
