@@ -1,24 +1,41 @@
 """Mixed-integer differentiable predictive control."""
 
+import dataclasses
+import math
+import time
+import warnings
+from collections.abc import Sequence
 from typing import Any, Self
+
+from torch import nn
 
 from estimators._validation import all_or_nothing, interruptible
 from estimators.control.learned import LearnedPolicy
+from estimators.control.training.check import MPCCheck
 from estimators.control.training.paper import train_as_published
-from estimators.control.training.recipe import PolicyTask, train_policy
-from estimators.rounding import Rounding, as_rounding
-from estimators.training.loop import History, seeded
-from ltof_gym._core.settings import as_count
+from estimators.control.training.recipe import Trainer
+from estimators.control.training.task import PolicyTask
+from estimators.rounding import Rounding
+from estimators.training.loop import seeded
+from estimators.training.report import Report
+from ltof_gym._core.settings import as_count, as_limit
 from ltof_gym.systems import ControlSystem
+from ltof_gym.systems._arguments import as_amounts
+from ltof_gym.systems.checks import require_formulas, require_same_order
 
-RECIPES = {"auto": train_policy, "paper": train_as_published}
+RECIPES = ["auto", "paper"]
+#: MPC's run gets these shares of training's time or of the budget, whichever is less. It is left
+#: out where that comes to less than the least seconds.
+CHECK_SHARES, LEAST_CHECK_SECONDS = (0.25, 0.1), 0.3
+MAX_PLANTS = 32
 MAX_ROLLOUT_STEPS = 2_000
 
 
 class DPCPolicy(LearnedPolicy):
-    """A controller trained by backpropagating the plant's cost through its closed loop.
+    """A controller that learns from the plant's cost in simulated closed loops.
 
-    It needs no solved examples. Every action is admissible, for any finite observation.
+    It needs no solved examples. Every action is admissible, for any finite observation. `fit`
+    checks the result on held-out signals and against MPC, and warns if it is clearly worse.
 
     Parameters
     ----------
@@ -26,15 +43,24 @@ class DPCPolicy(LearnedPolicy):
     horizon : int, default=30
         Steps in the preview, the current one included.
     rounding : {"auto", "sigmoid", "gumbel", "threshold"} or Rounding, default="auto"
-        The layer that makes inputs integer. "auto" and "gumbel" take unevenly spaced values too.
+        How inputs become integer. "auto" rounds on a linear plant that only tracks, and otherwise
+        learns to choose among the integer options by comparing their consequences. The others are
+        differentiable layers. "auto" and "gumbel" take unevenly spaced values too.
     safety : bool, default=True
-        If the policy's action would break a state bound at the next step and some admissible
-        action would not, apply such an action. This is exact for a linear plant, and a local
-        search for others.
+        Correct an action that would break a constraint, or a state bound at the next step.
     recipe : {"auto", "paper"}, default="auto"
-        "auto" corrects the plant's linear-quadratic regulator with a small network, and trains
-        on running loops closed by a learned terminal value. "paper" is the network, loss and
-        schedule of Boldocký et al., which suit only plants in units of order one.
+        "auto" trains a small network on running loops closed by a learned cost to go. "paper" is
+        the network, loss and schedule of Boldocký et al., which suit only plants in units of
+        order one.
+    max_seconds : float, optional
+        The time to spend: a longer one trains further. By default a fixed amount of work is done,
+        cut short at 85 seconds. ``math.inf`` does that work however long it takes.
+    plants : sequence of ControlSystem, optional
+        Up to 32 dynamics that the real plant might have. Each training loop runs on one of them,
+        so the policy keeps the margin that the price of violations calls for.
+    noise : float, sequence or dict, optional
+        The standard deviation of an unforeseen change of each state in one step. This and `plants`
+        default to what `PlantIdentifier` found, for a system that it made.
     hidden : tuple of int, optional
         The widths of the hidden layers. This and the next four default to the recipe's choice.
     epochs : int, optional
@@ -44,7 +70,11 @@ class DPCPolicy(LearnedPolicy):
         Closed loops in one update.
     learning_rate : float, optional
     rollout_steps : int, optional
-        Steps through which one update backpropagates.
+        Steps that one update simulates.
+    callbacks : list of skorch callbacks, optional
+        They see each stage of training as one fit.
+    real_values : sequence of float, default=()
+        Values such as 9999 that look like a code for "missing" in the signals, but are real.
     warm_start : bool, default=False
         Continue from the last fit.
     device : str, default="cpu"
@@ -53,6 +83,10 @@ class DPCPolicy(LearnedPolicy):
 
     Attributes
     ----------
+    report_ : Report
+        The held-out cost of each candidate, and the chosen one's beside that of a short MPC run.
+    typical_row_ : ndarray of shape (n_features,)
+        An ordinary observation from the training rows.
     n_parameters_ : int
         The trained weights that `predict` uses.
     history_ : History
@@ -76,11 +110,16 @@ class DPCPolicy(LearnedPolicy):
         *,
         safety: bool = True,
         recipe: str = "auto",
+        max_seconds: float | None = None,
+        plants: Sequence[ControlSystem] | None = None,
+        noise: Any = None,
         hidden: tuple[int, ...] | None = None,
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
         rollout_steps: int | None = None,
+        callbacks: Sequence[Any] | None = None,
+        real_values: Sequence[float] = (),
         warm_start: bool = False,
         device: str = "cpu",
         random_state: Any = None,
@@ -90,11 +129,16 @@ class DPCPolicy(LearnedPolicy):
         self.rounding = rounding
         self.safety = safety
         self.recipe = recipe
+        self.max_seconds = max_seconds
+        self.plants = plants
+        self.noise = noise
         self.hidden = hidden
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.rollout_steps = rollout_steps
+        self.callbacks = callbacks
+        self.real_values = real_values
         self.warm_start = warm_start
         self.device = device
         self.random_state = random_state
@@ -114,18 +158,75 @@ class DPCPolicy(LearnedPolicy):
         -------
         self
         """
-        if self.recipe not in list(RECIPES):
-            raise ValueError(f"recipe must be one of {list(RECIPES)}, not {self.recipe!r}.")
+        if self.recipe not in RECIPES:
+            raise ValueError(f"recipe must be one of {RECIPES}, not {self.recipe!r}.")
         if self.rollout_steps is not None:
             as_count(self.rollout_steps, "rollout_steps", most=MAX_ROLLOUT_STEPS)
-        as_rounding(self.rounding)
+        as_limit(self.max_seconds, "max_seconds")
         with all_or_nothing(self), seeded(self.random_state) as rng:
-            rows, parts = self._begin_fit(X)
-            task = PolicyTask(
-                self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
-                self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
-                self.rollout_steps,
-            )  # fmt: skip
-            self._deploy(RECIPES[self.recipe](task, parts), rows)
-        self.history_ = task.history
+            task, parts = self._begin_fit(X, y, rng)
+            task = dataclasses.replace(
+                task,
+                rollout_steps=self.rollout_steps,
+                max_seconds=self.max_seconds,
+                **self._doubt(),
+            )
+            fit = self._fit_as_published if self.recipe == "paper" else self._fit_and_check
+            self._finish_fit(task, fit(task, parts))
         return self
+
+    def _doubt(self) -> dict[str, Any]:
+        """The checked `plants` and `noise`."""
+        system, inherits = self.system, self.recipe == "auto"
+        plants, noise = (
+            getattr(system, name, None) if given is None and inherits else given
+            for name, given in (("plant_spread", self.plants), ("process_noise", self.noise))
+        )
+        if not isinstance(plants, Sequence | None) or len(plants or ()) > MAX_PLANTS:
+            raise ValueError(f"plants must be a list of at most {MAX_PLANTS} systems.")
+        for index, plant in enumerate(plants or ()):
+            require_formulas(plant)
+            if plant.sizes != system.sizes:
+                raise ValueError(
+                    f"plants[{index}] has {plant.sizes}, but the system {system.sizes}."
+                )
+            require_same_order(system, plant, f"plants[{index}]")
+        if noise is not None:
+            noise = as_amounts(noise, "noise", system.state_names, 0.0)
+        return {"plants": tuple(plants or ()), "noise": noise}
+
+    def _fit_as_published(self, task: PolicyTask, parts: nn.ModuleDict | None) -> Report:
+        self._deploy(train_as_published(task, parts), task.X)
+        loss = min((epoch["valid_loss"] for epoch in task.history.epochs), default=math.nan)
+        return Report("the paper's loss", {"trained": loss}, "trained")
+
+    def _fit_and_check(self, task: PolicyTask, parts: nn.ModuleDict | None) -> Report:
+        trainer = Trainer(task, parts)
+        trainer.train()
+        self._deploy(trainer.best.cpu(), task.X)
+        spent = time.perf_counter() - trainer.started
+        seconds = min(CHECK_SHARES[0] * spent, CHECK_SHARES[1] * trainer.budget)
+        details: dict[str, Any] = {"mpc": "not run, since the fit was too short"}
+        if seconds >= LEAST_CHECK_SECONDS and not task.history.interrupted:
+            details = self._check(trainer, MPCCheck(trainer.scenarios, seconds))
+        metric = "mean cost of a step in closed loop, violations priced"
+        return Report(metric, trainer.costs, trainer.chosen, **details)
+
+    def _check(self, trainer: Trainer, check: MPCCheck) -> dict[str, Any]:
+        """Compare with MPC, train on if the policy is clearly worse, and warn if it stays so."""
+        if check.obstacle:
+            return {"mpc": f"not run, since {check.obstacle}"}
+        verdict = check.judge(self.runner_.step(), trainer.best)
+        if verdict.is_worse and trainer.retry():
+            self._deploy(trainer.best.cpu(), trainer.task.X)
+            verdict = check.judge(self.runner_.step(), trainer.best)
+        if verdict.is_worse:
+            warnings.warn(
+                f"The policy costs {verdict.policy:.4g} a step on {check.n_steps} held-out steps, "
+                f"where MPC costs {verdict.mpc:.4g}. Give it more max_seconds or more varied "
+                "scenarios, or use MPCPolicy.",
+                RuntimeWarning,
+                stacklevel=5,
+            )
+        costs = {"stretch_cost": verdict.policy, "stretch_mpc_cost": verdict.mpc}
+        return {"stretch_steps": check.n_steps, **costs}

@@ -8,8 +8,10 @@ from scipy.linalg import solve_discrete_are
 from scipy.optimize import lsq_linear
 
 from estimators import DPCPolicy, MPCPolicy
-from estimators.control.network.actions import ActionHead
-from estimators.control.training.recipe import PolicyTask, untrained_policy
+from estimators.control.network.actions import RoundingHead
+from estimators.control.training.scenarios import Scenarios
+from estimators.control.training.start import untrained_policy
+from estimators.control.training.task import PolicyTask
 from estimators.rounding import NearestRounding
 from estimators.training.learner import AdamW
 from estimators.training.loop import History
@@ -25,15 +27,12 @@ def test_without_limits_the_untrained_policy_is_mpc_with_the_riccati_cost():
     system = LinearSystem(A, B, None, [1.0, -0.5], Q=1, R=0.3, P=P)
     series = np.random.default_rng(0).normal(size=400)
     X, y = make_scenarios(system, 25, disturbances=series[:, None], n_samples=40, random_state=0)
-    task = PolicyTask(
-        system, 25, X, y, np.random.default_rng(0), History(), "cpu", True, "auto", *[None] * 4
-    )
-    network, regulator = untrained_policy(task, task.scenarios())
+    task = PolicyTask(system, 25, X, y, np.random.default_rng(0), History())
+    scenarios = Scenarios(task, 32)
+    network = untrained_policy(task, scenarios, scenarios.scaling(), NearestRounding())["policy"]
     actions = network(torch.tensor(X)).detach()
     np.testing.assert_allclose(actions, MPCPolicy(system, 25).fit().predict(X), atol=2e-3)
-    units = network.units
-    curvature = regulator.curvature * units.cost / np.outer(units.action_scale, units.action_scale)
-    np.testing.assert_allclose(curvature, 0.3 * np.eye(2) + B.T @ P @ B, rtol=1e-3)
+    np.testing.assert_allclose(network.head.curvature, 0.3 * np.eye(2) + B.T @ P @ B, rtol=1e-3)
 
 
 def test_the_action_head_closes_most_of_the_gap_from_plain_rounding_to_the_optimum():
@@ -42,18 +41,18 @@ def test_the_action_head_closes_most_of_the_gap_from_plain_rounding_to_the_optim
         0.5, np.ones(2), np.ones(3), None, input_bounds=(0, 3), integer_values=levels
     )
     root = np.vstack([rng.normal(size=(3, 5)), np.eye(5)])
-    wishes = rng.uniform(-0.5, 3, (40, 5))
-    head = ActionHead(system, root.T @ root, NearestRounding().build(levels, 0))
-    actions = head(torch.tensor(wishes), torch.zeros(40, 0).double(), None)[0].numpy()
+    targets = rng.uniform(-0.5, 3, (40, 5))
+    head = RoundingHead(system, root.T @ root, NearestRounding().build(levels, 0))
+    actions = head(torch.tensor(targets), torch.zeros(40, 0).double(), None).numpy()
 
-    def optimum(wish):
-        targets = (root @ wish - root[:, 2:] @ delta for delta in itertools.product(*levels))
-        return min(2 * lsq_linear(root[:, :2], t, (0, 3), "bvls").cost for t in targets)
+    def optimum(target):
+        rests = (root @ target - root[:, 2:] @ delta for delta in itertools.product(*levels))
+        return min(2 * lsq_linear(root[:, :2], t, (0, 3), "bvls").cost for t in rests)
 
-    best = np.mean([optimum(wish) for wish in wishes])
+    best = np.mean([optimum(target) for target in targets])
     ours, plain = (
-        (((chosen - wishes) @ root.T) ** 2).sum(1).mean()
-        for chosen in (actions, system.actions.admissible(wishes))
+        (((chosen - targets) @ root.T) ** 2).sum(1).mean()
+        for chosen in (actions, system.actions.admissible(targets))
     )
     assert best <= ours < best + 0.3 * (plain - best)
 

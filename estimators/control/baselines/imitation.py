@@ -1,22 +1,26 @@
 """A policy that imitates exact model predictive control."""
 
+import dataclasses
 import time
 import warnings
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from joblib import effective_n_jobs
-from torch import Tensor, nn
+from torch import Tensor
 
 from estimators._validation import all_or_nothing, interruptible
 from estimators.control.baselines.mpc import CHUNK_ROWS, MPCPolicy
 from estimators.control.learned import LearnedPolicy
 from estimators.control.network.policy_network import PolicyNetwork
-from estimators.control.training.recipe import PolicyTask, untrained_policy
+from estimators.control.training.scenarios import Scenarios
+from estimators.control.training.start import OPTION_HIDDEN, TRIAL_STEPS, untrained_policy
 from estimators.rounding import Rounding, as_rounding
 from estimators.training.learner import Learner, Optimizer, Schedule
-from estimators.training.loop import History, seeded, train
+from estimators.training.loop import seeded, train
+from estimators.training.report import Report
 from estimators.training.soap import Soap
 from ltof_gym._core.settings import as_limit
 from ltof_gym.control.mpc import SOLVED
@@ -34,8 +38,10 @@ class ImitationPolicy(LearnedPolicy):
     ----------
     system : ControlSystem
     horizon : int, default=30
-    rounding, safety, hidden, batch_size, learning_rate, warm_start, device, random_state
-        See `DPCPolicy`.
+    rounding, safety, hidden, batch_size, learning_rate, callbacks, real_values
+        See `DPCPolicy`. Here "auto" always rounds.
+    warm_start, device, random_state
+        Likewise.
     label_seconds : float or None, default=60
         Rows are solved in random order until this time is spent. A fit that runs out of time
         depends on the machine's speed; with None every row is solved.
@@ -46,6 +52,8 @@ class ImitationPolicy(LearnedPolicy):
 
     Attributes
     ----------
+    report_ : Report
+        The error on held-out labels, before and after training.
     n_labels_ : int
         The rows that were solved.
     label_seconds_, fit_seconds_ : float
@@ -66,6 +74,8 @@ class ImitationPolicy(LearnedPolicy):
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float | None = None,
+        callbacks: Sequence[Any] | None = None,
+        real_values: Sequence[float] = (),
         warm_start: bool = False,
         device: str = "cpu",
         n_jobs: int | None = None,
@@ -80,6 +90,8 @@ class ImitationPolicy(LearnedPolicy):
         self.epochs = epochs
         self.batch_size = batch_size
         self.learning_rate = learning_rate
+        self.callbacks = callbacks
+        self.real_values = real_values
         self.warm_start = warm_start
         self.device = device
         self.n_jobs = n_jobs
@@ -99,16 +111,14 @@ class ImitationPolicy(LearnedPolicy):
         self
         """
         budget = as_limit(self.label_seconds, "label_seconds")
-        as_rounding(self.rounding)
         with all_or_nothing(self), seeded(self.random_state) as rng:
-            rows, parts = self._begin_fit(X)
-            task = PolicyTask(
-                self.system, self.horizon, rows, y, rng, History(), self.device, self.safety,
-                self.rounding, self.hidden, self.epochs, self.batch_size, self.learning_rate,
-            )  # fmt: skip
+            task, parts = self._begin_fit(X, y, rng)
             if parts is None:
-                parts = nn.ModuleDict({"policy": untrained_policy(task, task.scenarios())[0]})
-            labelled = [torch.tensor(part) for part in self._label(rng.permutation(rows), budget)]
+                task = dataclasses.replace(task, hidden=self.hidden or OPTION_HIDDEN)
+                scenarios, rounding = Scenarios(task, TRIAL_STEPS), as_rounding(self.rounding)
+                parts = untrained_policy(task, scenarios, scenarios.scaling(), rounding)
+                del parts["value"]
+            labelled = [torch.tensor(part) for part in self._label(rng.permutation(task.X), budget)]
             held_out = len(labelled[0]) // 10
             schedule = Schedule(
                 self.epochs or EPOCHS,
@@ -118,9 +128,13 @@ class ImitationPolicy(LearnedPolicy):
             training = [part[held_out:] for part in labelled]
             validation = [part[: held_out or None] for part in labelled]
             learner = _Imitator(parts["policy"])  # type: ignore[arg-type]
-            train(learner, training, validation, schedule, task.history, device=self.device)
-            self._deploy(parts, rows)
-        self.history_ = task.history
+            errors = {"untrained": learner.error(*validation)}
+            options: dict[str, Any] = {"device": self.device, "callbacks": self.callbacks}
+            train(learner, training, validation, schedule, task.history, **options)
+            errors["trained"] = learner.error(*validation)
+            self._deploy(parts, task.X)
+            metric = "squared error of the action, weighted by its cost"
+            self._finish_fit(task, Report(metric, errors, "trained", labels=self.n_labels_))
         return self
 
     def _label(self, rows: np.ndarray, budget: float) -> tuple[np.ndarray, np.ndarray]:
@@ -165,8 +179,13 @@ class _Imitator(Learner):
     def optimizer(self, schedule: Schedule) -> Optimizer:
         return Soap(self.trained_parameters())
 
+    @torch.no_grad()
+    def error(self, *rows: Tensor) -> float:
+        """The validation loss, outside training."""
+        return self.cpu().eval().validation_loss(*rows)
+
     def forward(self, *batch: Tensor) -> Tensor:
-        action, _, wish = self.network.decide(batch[0])
+        action, target = self.network.decide(batch[0])
         # The gradient also bypasses the limits, or an input stuck at the wrong one would stay.
-        error = action + (wish - wish.detach()) - batch[1]
+        error = action + (target - target.detach()) * self.network.targets.scale - batch[1]
         return error.square().mean(0) @ self.network.head.curvature.diag() / self.network.units.cost

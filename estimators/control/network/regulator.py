@@ -2,18 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import linalg
 from torch import Tensor
 
 from estimators.control.network.units import PolicyScaling, lag_basis
-from ltof_gym.systems import ControlSystem, is_linear
+from ltof_gym.systems import ControlSystem
+from ltof_gym.systems.controllability import unreachable_mode
 from ltof_gym.systems.linearization import FLAT, linearize
 
 DISCOUNT = 0.9999
 RIDGE = 10.0
+#: Each doubling takes the Riccati recursion twice as many steps further.
+MAX_DOUBLINGS = 40
+
+
+class Weights(NamedTuple):
+    """The weights of the plant's cost, and of bounded states, actions and their changes."""
+
+    own: float
+    centring: float
+    effort: float
+    smoothing: float
 
 
 @dataclass(frozen=True)
@@ -44,16 +56,13 @@ class QuadraticModel:
     def __init__(
         self, system: ControlSystem, units: PolicyScaling, previews: np.ndarray, futures: np.ndarray
     ) -> None:
-        self.system, self.units = system, units
-        self.previews, self.futures = (
-            (signals - units.signal_centre) / units.signal_scale for signals in (previews, futures)
-        )
+        self.system, self.units, self.previews, self.futures = system, units, previews, futures
         n, m = self.n, self.m = len(units.state_scale), system.n_actions
         size = n + m + system.n_signals + 1
         origin, self.basis = torch.zeros(size - 1, dtype=torch.float64), np.eye(size)
         self.dynamics = np.zeros((n, size))
         self.dynamics[: system.n_states] = _affine(self._next_state, origin)
-        if not is_linear(system):
+        if system.linear_dynamics is None:
             self._steepen_flat_inputs()
         self.moves = np.zeros((0, size))
         if system.n_memory:
@@ -72,21 +81,24 @@ class QuadraticModel:
         # A nonlinear cost may curve downward here, and then has no regulator.
         values, vectors = np.linalg.eigh(self.cost[: n + m, : n + m])
         self.cost[: n + m, : n + m] = vectors * np.maximum(values, 0) @ vectors.T
+        signals = units.signal_centre + units.signal_scale * futures[:, 0]
+        self.reach = torch.tensor(system.scales.given(signals).state)
         self.off_centre = _affine(self._off_centre, origin)
+        self.discount = self._discount()
 
     @property
     def tracks(self) -> bool:
         """Whether the cost itself holds the state to a target, as a price alone does not."""
         return bool(np.trace(self.cost[: self.n, : self.n]) > 1e-6)
 
-    def solve(self, centring: float, effort: float, smoothing: float) -> Regulator:
-        """The regulator, with extra weights on bounded states, on actions and on their changes."""
-        n, m = self.n, self.m
-        cost = self.cost + 1e-9 * np.diag(np.arange(len(self.cost)) < n + m)
-        extras = ((centring, self.off_centre), (effort, self.basis[n : n + m]))
-        for weight, rows in (*extras, (smoothing, self.moves)):
+    def solve(self, weights: Weights) -> Regulator:
+        """The regulator under these weights."""
+        n, m, discount = self.n, self.m, self.discount
+        cost = weights.own * self.cost + 1e-9 * np.diag(np.arange(len(self.cost)) < n + m)
+        extras = self.off_centre, self.basis[n : n + m], self.moves
+        for weight, rows in zip(weights[1:], extras, strict=True):
             cost = cost + weight * rows.T @ rows / max(len(rows), 1)
-        P, discount = self._riccati(cost)
+        P = _riccati(np.sqrt(discount) * self.dynamics[:, : n + m], cost[: n + m, : n + m])
 
         # The cost to go is s' P s + 2 s' p, where p gathers the signals still to come.
         F = self.dynamics
@@ -114,25 +126,18 @@ class QuadraticModel:
         flat = np.abs(own).max(0) <= FLAT * np.abs(slopes).max(0)
         own[:, flat] = slopes[:, flat]
 
-    def _riccati(self, cost: np.ndarray) -> tuple[np.ndarray, float]:
+    def _discount(self) -> float:
+        """The discount under which the cost is finite, though a mode be out of reach here."""
         n, m = self.n, self.m
-        A, B = self.dynamics[:, :n], self.dynamics[:, n : n + m]
-        Q, R, S = cost[:n, :n], cost[n : n + m, n : n + m], cost[:n, n : n + m]
-        discount = DISCOUNT
-        for pole in np.linalg.eigvals(A):
-            if DISCOUNT * abs(pole) ** 2 < 1:
-                continue
-            if linalg.svdvals(np.hstack([A - pole * np.eye(n), B]))[-1] > 1e-7:
-                continue
-            if is_linear(self.system):
-                raise ValueError(
-                    f"The plant is uncontrollable: no input reaches its mode that grows by "
-                    f"{abs(pole):.6g} a step, so no policy can hold it."
-                )
-            discount = min(discount, 0.99 / abs(pole) ** 2)
-        root = np.sqrt(discount)
-        P = linalg.solve_discrete_are(root * A, root * B, (Q + Q.T) / 2, (R + R.T) / 2, s=S)
-        return P, discount
+        mode = unreachable_mode(self.dynamics[:, :n], self.dynamics[:, n : n + m])
+        if mode is None or DISCOUNT * mode[0] ** 2 < 1:
+            return DISCOUNT
+        if self.system.linear_dynamics is not None:
+            raise ValueError(
+                f"The plant is uncontrollable: no input reaches its mode that grows by "
+                f"{mode[0]:.6g} a step, so no policy can hold it."
+            )
+        return 0.99 / mode[0] ** 2
 
     def _forecast(self, closed: np.ndarray, drive: np.ndarray) -> np.ndarray:
         """The map from ``[flat preview, 1]`` to the expected `p` of the next step."""
@@ -172,7 +177,7 @@ class QuadraticModel:
         """How far each bounded state is from the middle of its band, in half widths."""
         x, _, signals = self._raw(point)
         lower, upper = self.system.lower(signals).flatten(), self.system.upper(signals).flatten()
-        reach = torch.tensor(self.system.scales.state)
+        reach = self.reach
         has_lower, has_upper = lower.isfinite(), upper.isfinite()
         lower, upper = lower.nan_to_num(0, 0, 0), upper.nan_to_num(0, 0, 0)
         narrow = has_lower & has_upper & (upper - lower < 4 * reach)
@@ -182,6 +187,25 @@ class QuadraticModel:
         width = torch.where(narrow, (upper - lower).detach() / 2, reach).maximum(0.01 * reach)
         near = (has_lower | has_upper) & ((x[0] - middle).abs() < 4 * reach)
         return ((x[0] - middle) / width)[near]
+
+
+def _riccati(dynamics: np.ndarray, cost: np.ndarray) -> np.ndarray:
+    """``P = Q + A'PA - (A'PB + S)(R + B'PB)^-1 (B'PA + S')``, by structure-preserving doubling.
+
+    `dynamics` is ``[A, B]`` and `cost` is ``[[Q, S], [S', R]]``. It takes only products and solves
+    of the size of ``A``, which makes it far quicker than the QZ method on large plants.
+    """
+    n = len(dynamics)
+    A, B, cross = dynamics[:, :n], dynamics[:, n:], np.linalg.solve(cost[n:, n:], cost[n:, :n])
+    A, P = A - B @ cross, cost[:n, :n] - cost[:n, n:] @ cross
+    G = B @ np.linalg.solve(cost[n:, n:], B.T)
+    for _ in range(MAX_DOUBLINGS):
+        closed, spread = np.hsplit(np.linalg.solve(np.eye(n) + G @ P, np.hstack([A, G])), 2)
+        rise = A.T @ P @ closed
+        A, G, P = A @ closed, G + A @ spread @ A.T, P + (rise + rise.T) / 2
+        if np.abs(A).max() < 1e-6:
+            break
+    return P
 
 
 def _affine(function: Callable[[Tensor], Tensor], origin: Tensor) -> np.ndarray:

@@ -1,113 +1,106 @@
-"""Training by backpropagation through short stretches of long closed loops."""
+"""Training on short stretches of long closed loops."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from estimators.control.training.rollout import ClosedLoop, Rollout
-from estimators.control.training.scenarios import Scenarios
-from estimators.control.training.value import TerminalValue
+from estimators.control.network.options import OptionHead
+from estimators.control.training.comparison import Rivals
+from estimators.control.training.loops import RunningLoops
+from estimators.control.training.rollout import ClosedLoop
+from estimators.control.training.value import CostToGo
 from estimators.training.learner import Learner, Optimizer, Schedule
 from estimators.training.soap import Soap
 
-#: A loop this many scales from the steady state counts less, and at twice that it starts anew.
-FAR = 8.0
-#: A loop counts less where the cost to go is more than this many times as steep as is usual.
-STEEP = 3.0
-#: The weight of a scenario's first stretch, which often starts where no policy would lead.
-FIRST_WEIGHT = 0.1
-VALIDATION_STEPS = 120
+#: It keeps the cost to go finite where a difference never fades, as in a running peak.
+DISCOUNT = 0.995
+#: The weights of the rival's branch in the inputs' gradient, and of the comparison beside that.
+RIVAL_WEIGHT, COMPARISON_WEIGHT = 0.3, 5.0
+#: Options are compared by their mean return over these shares of a rollout, each closed by the
+#: cost to go. Short ones have little noise, and long ones lean little on what was learned.
+RETURNS = (1 / 6, 1 / 3, 2 / 3)
+#: The steps of each rollout from which the cost to go learns.
+SAMPLED_STEPS = 2
+
+
+class _Sample(NamedTuple):
+    """Some steps of the last rollout. Their `states` have a gradient once it is backpropagated."""
+
+    states: list[Tensor]
+    previews: Tensor
+    returns: Tensor
+    gradient_weights: Tensor
+    weights: Tensor
 
 
 class RolloutLearner(Learner):
-    """Keeps a batch of closed loops running, and takes each a few steps further in an update.
+    """Takes a batch of running loops a few steps further in each update.
 
-    So the policy trains on the states to which it really leads, at the price of short rollouts.
-    A loop whose scenario ends goes on with a row from the next batch.
+    Continuous inputs, and integers under a rounding layer, follow the gradient of the cost through
+    those steps and the cost to go. Options are learned by comparison: each loop branches into the
+    policy's own option and a rival. The cost to go learns from both.
     """
 
-    rows: Tensor
-    steps: Tensor
-    state: Tensor
-
-    def __init__(
-        self,
-        loop: ClosedLoop,
-        value: TerminalValue,
-        scenarios: Scenarios,
-        n_steps: int,
-        batch_size: int,
-    ) -> None:
+    def __init__(self, loop: ClosedLoop, value: CostToGo, n_steps: int, batch_size: int) -> None:
         super().__init__()
-        self.loop, self.value, self.scenarios = loop, value, scenarios
-        self.n_steps = n_steps
-        rows = scenarios.draw(batch_size)
-        for name, tensor in {
-            "rows": rows,
-            "steps": torch.randint(scenarios.n_steps - n_steps + 1, (batch_size,)),
-            "state": scenarios.starts[rows],
-        }.items():
-            self.register_buffer(name, tensor, persistent=False)
-        self.lesson: tuple[list[Tensor], Tensor, Tensor] | None = None
+        self.loop, self.network, self.value, self.n_steps = loop, loop.network, value, n_steps
+        system, has_options = loop.system, isinstance(loop.network.head, OptionHead)
+        self.loops = RunningLoops(loop, batch_size, n_steps, mixes=has_options)
+        self.compares = has_options and system.n_integers > 0
+        n_moved = system.n_inputs if self.compares else system.n_actions
+        #: The leading entries of a state through which a gradient flows.
+        self.n_smooth = system.n_states + min(n_moved, system.n_memory) if n_moved else 0
+        self.discounts = (DISCOUNT ** torch.arange(n_steps + 1.0)).to(loop.starts)[:, None, None]
+        self.sample: _Sample | None = None
 
     def optimizer(self, schedule: Schedule) -> Optimizer:
         return Soap(self.trained_parameters())
 
-    def forward(self, *batch: Tensor) -> Tensor:
-        network = self.loop.network
-        run, previews = self._continue(batch[0])
-        with torch.no_grad():
-            distance = network.states(torch.stack(run.states)).abs().amax((0, 2))
-            weight = (FAR / distance).clamp(max=1) ** 4 / (len(distance) * self.n_steps)
-            steep = self.value(network, run.states[0], previews[0]).norm(dim=1) + 1e-12
-            weight = weight * (STEEP * steep.median() / steep).clamp(max=1)
-            weight = torch.where(self.steps == self.n_steps, FIRST_WEIGHT * weight, weight)
-            terminal = self.value(network, self.state, previews[-1]) / network.states.scale
-            # The gradient at a rounded action mostly says "undo the rounding". Without that known
-            # part it is the gradient at the relaxed action, which is where the policy decides.
-            undo = 2 * (run.actions - run.relaxed) @ self.value.curvature
-        guide = (terminal * run.states[-1]).sum(1) - (undo * run.actions).sum((0, 2))
-        steer = weight @ guide + self._value_loss()
-
-        # The last steps are left out, because their gradients are mostly the value's own.
-        taught = slice(0, self.n_steps - self.n_steps // 4, 4)
-        for state in run.states[taught]:
-            state.retain_grad()
-        self.lesson = run.states[taught], previews[taught], weight
-        return weight @ run.costs.sum(0) + (steer - steer.detach())
-
     def validation_loss(self, *rows: Tensor) -> float:
-        return self.loop.mean_cost(self.scenarios, rows[0], VALIDATION_STEPS)
+        return self.loop.mean_cost(rows[0])
 
-    def _continue(self, fresh: Tensor) -> tuple[Rollout, Tensor]:
-        """The next stretch of each loop, and its previews."""
-        scenarios, n_steps = self.scenarios, self.n_steps
-        lost = self.loop.network.states(self.state).abs().amax(1) > 2 * FAR
-        ended = lost | (self.steps + n_steps > scenarios.n_steps)
-        rows, steps = torch.where(ended, fresh, self.rows), torch.where(ended, 0, self.steps)
-        state = torch.where(ended[:, None], scenarios.starts[fresh], self.state)
-        for _ in range(2):
-            signals, previews = scenarios.stretch(rows, steps, n_steps)
-            run = self.loop(state.requires_grad_(), signals, previews)
-            finite = run.states[-1].isfinite().all(1)
-            if finite.all():
-                break
-            # A loop that left the domain of the dynamics would spoil the gradient of all.
-            sound = torch.where(finite, torch.arange(len(rows)).to(rows), finite.long().argmax())
-            rows, steps, state = rows[sound], steps[sound], state.detach()[sound]
-        self.rows, self.steps = rows, steps + n_steps
-        self.state = run.states[-1].detach().nan_to_num(torch.inf)
-        return run, previews
+    def forward(self, *batch: Tensor) -> Tensor:
+        loop, loops, value, discounts = self.loop, self.loops, self.value, self.discounts
+        loss, stretch = self._value_loss(), loops.next_stretch(batch[0])
+        previews, shape = stretch.previews, (1 + self.compares, len(loops.state))
+        rivals = Rivals(*loop.scores(loops.state, stretch)) if self.compares else None
+        with torch.set_grad_enabled(self.n_smooth > 0):
+            states, costs = loop.run(loops.state, stretch, rivals.bonus if rivals else None)
+        costs = discounts[:-1] * costs[..., 0].unflatten(1, shape)
+        with torch.no_grad():
+            path = torch.stack(states).unflatten(1, shape)
+            end, slope = value.with_slope(path[-1], previews[-1])
+            returns = torch.cat([costs, discounts[-1:] * end]).flip(0).cumsum(0).flip(0)
+            weights = loops.weights(path)
+            shares = weights * weights.new_tensor([[1.0], [RIVAL_WEIGHT]])[: shape[0]] / shape[1]
+            loops.advance(path)
+        if self.n_smooth:
+            ahead = (slope * states[-1].unflatten(0, shape))[..., : self.n_smooth].sum(2)
+            loss = loss + (shares * (costs.sum(0) + discounts[-1] * ahead)).sum()
+        if rivals:
+            with torch.no_grad():
+                cuts = [max(1, round(share * self.n_steps)) for share in RETURNS]
+                closed = discounts[cuts] * value(path[cuts], previews[cuts, None]) - returns[cuts]
+                own, rival = returns[0] + closed.sum(0) / (1 + len(cuts))
+            loss = loss + COMPARISON_WEIGHT * rivals.loss((rival - own) * weights[0])
 
-    def _value_loss(self) -> Tensor | float:
-        """The terminal value's error on the gradients that the last update found."""
-        if self.lesson is None:
-            return 0.0
-        states, previews, weight = self.lesson
-        found = torch.stack([state.grad for state in states])  # type: ignore[misc]
-        gradient = found * self.loop.network.states.scale / weight[:, None]
-        if not gradient.isfinite().all():
-            return 0.0
-        errors = self.value.errors(
-            self.loop.network, torch.stack(states).detach(), previews, gradient
-        )
-        return errors.mean(0).to(weight) @ weight
+        steps = (1 + torch.randperm(max(1, self.n_steps - 1))[:SAMPLED_STEPS]).tolist()
+        for step in steps if self.n_smooth else ():
+            states[step].retain_grad()
+        found = previews[steps, None], returns[steps] / discounts[steps], discounts[steps] * shares
+        self.sample = _Sample([states[step] for step in steps], *found, weights.amin(0))
+        return costs[:, 0].detach().mean() * self.network.units.cost + (loss - loss.detach())
+
+    def _value_loss(self) -> Tensor:
+        """The error of the cost to go on the returns and the gradients of the last update."""
+        if self.sample is None:
+            return self.discounts.new_zeros(())
+        states, previews, returns, gradient_weights, weights = self.sample
+        slopes = None
+        if self.n_smooth:
+            found = torch.stack([state.grad for state in states])  # type: ignore[misc]
+            slopes = found.unflatten(1, returns.shape[1:])[..., : self.n_smooth]
+            slopes = slopes / gradient_weights.clamp(min=1e-30)[..., None]
+        points = torch.stack(states).detach().unflatten(1, returns.shape[1:])
+        return self.value.loss(points, previews, returns, slopes, weights)

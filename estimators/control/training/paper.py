@@ -1,5 +1,7 @@
 """The recipe of Boldocký, Dadras Javan, Gulan, Mönnigmann and Drgoňa, as published."""
 
+import math
+import time
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -7,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.control.training.recipe import PolicyTask
-from estimators.control.training.rollout import advance
+from estimators.control.training.task import PolicyTask
 from estimators.rounding import GumbelRounding, Rounding, ThresholdRounding, as_rounding
 from estimators.training.learner import Learner, Schedule
 from estimators.training.loop import train
@@ -63,23 +64,21 @@ class PaperLearner(Learner):
         self.system, self.network = system, network
 
     def forward(self, *batch: Tensor) -> Tensor:
-        system, layout, n = self.system, self.network.layout, self.system.n_states
+        system, layout = self.system, self.network.layout
         x, preview, memory = layout.split(batch[0])
-        padded, state = (
-            torch.cat([preview, torch.zeros_like(preview)], 1),
-            torch.cat([x, memory], 1),
-        )
+        padded = torch.cat([preview, torch.zeros_like(preview)], 1)
         total = x.new_zeros(len(x))
         for step in range(layout.horizon):
             now, following = preview[:, step], preview[:, min(step + 1, layout.horizon - 1)]
-            x, memory = state[:, :n], state[:, n:]
             action = self.network.propose(
                 layout.join(x, padded[:, step:][:, : layout.horizon], memory)
             )
-            state = advance(system, state, action, now)
-            broken = system.violation(state[:, :n], following).sum(1) + self._excess(action, memory)
+            after = system.step(x, action, now)
+            broken = system.violation(after, following).sum(1) + self._excess(action, memory)
+            broken = broken + system.constraint_values(x, action, now).relu().sum(1)
             total = total + system.stage_cost(x, action, now, memory) + PENALTY * broken
-        return (total + system.terminal_cost(state[:, :n], preview[:, -1])).mean()
+            x, memory = after, system.actions.next_memory(memory, action)
+        return (total + system.terminal_cost(x, preview[:, -1])).mean()
 
     def _excess(self, action: Tensor, memory: Tensor) -> Tensor:
         actions, inputs = self.system.actions, self.system.actions.inputs
@@ -94,6 +93,11 @@ def train_as_published(task: PolicyTask, parts: nn.ModuleDict | None) -> nn.Modu
         raise ValueError(
             "The paper's rollouts are as long as the horizon; leave rollout_steps out."
         )
+    if task.plants or task.noise is not None:
+        raise ValueError(
+            "The paper's recipe trains on one exact plant; leave plants and noise out."
+        )
+    deadline = time.perf_counter() + (task.max_seconds or math.inf)
     if parts is None:
         width = THRESHOLD_WIDTH if task.rounding == "threshold" else WIDTH
         published = {
@@ -116,7 +120,16 @@ def train_as_published(task: PolicyTask, parts: nn.ModuleDict | None) -> nn.Modu
     )
     learner = PaperLearner(task.system, parts["policy"])  # type: ignore[arg-type]
     validation = [rows[:held_out] if held_out else rows]
-    train(learner, [rows[held_out:]], validation, schedule, task.history, device=task.device)
+    train(
+        learner,
+        [rows[held_out:]],
+        validation,
+        schedule,
+        task.history,
+        device=task.device,
+        callbacks=task.callbacks,
+        deadline=deadline,
+    )
     return parts
 
 

@@ -1,112 +1,147 @@
 """The default way to train a policy."""
 
-import dataclasses
-import itertools
+import copy
 import math
-from dataclasses import dataclass
+import time
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from estimators.control.network.policy_network import PolicyNetwork
-from estimators.control.network.regulator import QuadraticModel, Regulator
-from estimators.control.network.units import PolicyScaling
+from estimators.control.network.options import OptionHead
 from estimators.control.training.learner import RolloutLearner
 from estimators.control.training.rollout import ClosedLoop
 from estimators.control.training.scenarios import Scenarios
-from estimators.control.training.value import TerminalValue
-from estimators.rounding import NearestRounding, Rounding, as_rounding
+from estimators.control.training.start import TRIAL_ROWS, TRIAL_STEPS, untrained_policy
+from estimators.control.training.task import PolicyTask
+from estimators.rounding import as_rounding
 from estimators.training.learner import Schedule
-from estimators.training.loop import History, train
+from estimators.training.loop import train
 from ltof_gym.systems import ControlSystem, is_linear
 
-HIDDEN, BATCH_SIZE, ROLLOUT_STEPS, UPDATES_PER_EPOCH = (64, 48), 256, 12, 50
+BATCH_SIZE, UPDATES_PER_EPOCH = 256, 50
+#: A rollout covers a whole cycle of dwell times, within these limits.
+ROLLOUT_STEPS = (12, 48)
 #: Epochs and learning rate where the regulator is right but for bounds and integers, and where
 #: prices, equipment limits or nonlinearity leave much more to learn.
-SHORT_TRAINING, LONG_TRAINING = (7, 2e-2), (12, 1e-2)
-#: The regulator's extra weights: none for a tracking cost, and some where it has only prices.
-PLAIN, ECONOMIC = (0.0, 1e-6, 0.0), (0.1, 0.1, 0.0)
-#: Other values that are tried for each weight, and the share of the cost that one must save.
-EXTRA_WEIGHTS, LEAST_GAIN = (0.03, 1.0), 0.25
-TRIAL_ROWS, TRIAL_STEPS = 128, 32
+SHORT_TRAINING, LONG_TRAINING = (9, 2e-2), (28, 1.5e-2)
+#: The most seconds that a fit takes by default, and the share of a budget that training gets.
+MAX_SECONDS, TRAINING_SHARE = 85.0, 0.85
 
 
-@dataclass
-class PolicyTask:
-    """One fit's data and settings. A setting of None leaves the choice to the recipe."""
+class Trainer:
+    """Trains candidates within a fit's time, and keeps the one that does best on held-out loops.
 
-    system: ControlSystem
-    horizon: int
-    X: np.ndarray
-    y: Any
-    rng: np.random.Generator
-    history: History
-    device: str
-    safety: bool
-    rounding: str | Rounding
-    hidden: tuple[int, ...] | None
-    epochs: int | None
-    batch_size: int | None
-    learning_rate: float | None
-    rollout_steps: int | None = None
-
-    def scenarios(self) -> Scenarios:
-        """The data as tensors, long enough for a rollout."""
-        least_steps = max(self.rollout_steps or ROLLOUT_STEPS, TRIAL_STEPS)
-        return Scenarios(self.system, self.horizon, self.X, self.y, least_steps, self.rng)
-
-
-def train_policy(task: PolicyTask, parts: nn.ModuleDict | None) -> nn.ModuleDict:
-    """The trained ``policy`` and ``value``, new or continued from `parts`."""
-    n_steps, batch_size = task.rollout_steps or ROLLOUT_STEPS, task.batch_size or BATCH_SIZE
-    scenarios = task.scenarios()
-    if parts is None:
-        network, regulator = untrained_policy(task, scenarios)
-        parts = nn.ModuleDict({"policy": network, "value": TerminalValue(network, regulator)})
-    modules: Any = parts
-    loop = ClosedLoop(task.system, modules["policy"], task.safety)
-    learner = RolloutLearner(loop, modules["value"], scenarios, n_steps, batch_size)
-    updates = UPDATES_PER_EPOCH
-    if task.epochs is not None:
-        one_pass = len(scenarios.training_rows) * scenarios.n_steps / (batch_size * n_steps)
-        updates = min(updates, math.ceil(one_pass))
-    system = task.system
-    priced = bool(system.price_names) or system.linear_cost.any()
-    regular = is_linear(system) and system.Q.any() and not (priced or system.n_memory)
-    if regular:
-        # Elsewhere the timing of loads against prices and equipment is the very thing to learn.
-        scenarios.diversify(system.n_disturbances, task.rng)
-    epochs, rate = SHORT_TRAINING if regular else LONG_TRAINING
-    schedule = Schedule(task.epochs or epochs, batch_size, task.learning_rate or rate, warmup=0.05)
-    rows, validation = [scenarios.draw(updates * batch_size)], [scenarios.validation_rows]
-    train(learner, rows, validation, schedule, task.history, device=task.device)
-    return parts
-
-
-def untrained_policy(task: PolicyTask, scenarios: Scenarios) -> tuple[PolicyNetwork, Regulator]:
-    """A network around the regulator that does best on the real plant, and that regulator.
-
-    The regulator comes with the curvature of the plant's own cost, free of any extra weight.
+    Attributes
+    ----------
+    costs : dict of str to float
+        The validation cost of each candidate.
+    chosen : str
+    best : ModuleDict
+        The ``policy`` and the ``value`` of the chosen one.
     """
-    system, horizon, futures = task.system, task.horizon, scenarios.futures.numpy()
-    units = PolicyScaling(system, scenarios.starts.numpy(), futures)
-    errors = 0 if scenarios.errors is None else scenarios.errors.numpy()
-    model = QuadraticModel(system, units, futures[:, :horizon] + errors, futures)
 
-    def cost(weights: list[float]) -> float:
-        trial = PolicyNetwork(system, horizon, units, model.solve(*weights), [1], NearestRounding())
-        rows = scenarios.training_rows[:TRIAL_ROWS]
-        return ClosedLoop(system, trial, task.safety).eval().mean_cost(scenarios, rows, TRIAL_STEPS)
+    def __init__(self, task: PolicyTask, parts: nn.ModuleDict | None) -> None:
+        self.task, self.started, system = task, time.perf_counter(), task.system
+        self.budget = task.max_seconds or MAX_SECONDS
+        self.deadline = self.started + TRAINING_SHARE * self.budget
+        cycle = int((system.actions.min_on + system.actions.min_off).max(initial=0))
+        self.n_steps = task.rollout_steps or min(max(cycle, ROLLOUT_STEPS[0]), ROLLOUT_STEPS[1])
+        units: Any = None if parts is None else parts["policy"].units
+        self.scenarios = Scenarios(task, max(self.n_steps, TRIAL_STEPS), units)
+        self.costs: dict[str, float] = {}
+        self.regulated = _is_regulated(system)
+        if self.regulated:
+            # Elsewhere the timing of loads against prices and equipment is the very thing to learn.
+            self.scenarios.diversify(task.rng)
+        rounds = self.regulated or task.rounding != "auto"
+        self.best: Any = self._start(rounds) if parts is None else self._resumed(parts)
+        self.chosen = "untrained" if parts is None else "last fit"
+        self.costs[self.chosen] = self._loop(self.best).mean_cost(self.scenarios.validation_rows)
 
-    weights = list(PLAIN if model.tracks else ECONOMIC)
-    # A short trial can't judge an economic plant, whose cheapest start is to run its stores down.
-    free = ([0, 1] if model.tracks else []) + ([2] if system.actions.has_ramps else [])
-    best = cost(weights) if free else 0.0
-    for index, extra in itertools.product(free, EXTRA_WEIGHTS):
-        tried = [*weights[:index], extra, *weights[index + 1 :]]
-        if (found := cost(tried)) < best - LEAST_GAIN * abs(best):
-            best, weights = found, tried
-    regulator, rounding = model.solve(*weights), as_rounding(task.rounding)
-    network = PolicyNetwork(system, horizon, units, regulator, task.hidden or HIDDEN, rounding)
-    return network, dataclasses.replace(regulator, curvature=model.solve(*PLAIN).curvature)
+    def train(self) -> None:
+        """The usual training, and then as much more as a given `max_seconds` leaves time for."""
+        self._compete("trained", copy.deepcopy(self.best), self._epochs(self.regulated))
+        if self.task.max_seconds is not None and self.budget < math.inf and self._spare_epochs():
+            self._compete("trained further", copy.deepcopy(self.best), self._spare_epochs(), 0.5)
+
+    def retry(self) -> bool:
+        """Train another way, or else further, if there is time. Whether that did better."""
+        epochs, before = min(self._spare_epochs(), LONG_TRAINING[0]), self.chosen
+        rounded = not isinstance(self.best["policy"].head, OptionHead)
+        if epochs and rounded and self.task.rounding == "auto":
+            self._compete("trained with options", self._start(rounds=False), epochs)
+        elif epochs:
+            self._compete("trained again", copy.deepcopy(self.best), epochs, 0.5)
+        return self.chosen != before
+
+    def _start(self, rounds: bool) -> nn.ModuleDict:
+        """An untrained policy, in the units of the states that a trained one reaches."""
+        task, scenarios = self.task, self.scenarios
+        rounding, units = as_rounding(task.rounding) if rounds else None, scenarios.scaling()
+        parts = untrained_policy(task, scenarios, units, rounding)
+        # A linear regulator is the same in any units, and too short a fit has no time for a pilot.
+        if self.regulated or self._epochs(False) < LONG_TRAINING[0] / 4:
+            return parts
+        deadline = min(self.deadline, time.perf_counter() + 0.1 * self.budget)
+        loop = self._fit("pilot", parts, 1, 1.0, deadline)
+        reached = loop.whole(scenarios.draw(TRIAL_ROWS))[0][..., : task.system.n_states]
+        units = units.around(reached.flatten(0, 1).cpu().numpy())
+        return untrained_policy(task, scenarios, units, rounding)
+
+    def _resumed(self, parts: Any) -> nn.ModuleDict:
+        if isinstance(parts["policy"].head, OptionHead):
+            parts["policy"].head.adapt(self.task.system, self.task.safety)
+        return parts
+
+    def _compete(self, name: str, parts: nn.ModuleDict, epochs: int, rate: float = 1.0) -> None:
+        loop = self._fit(name, parts, epochs, rate, self.deadline)
+        self.costs[name] = loop.mean_cost(self.scenarios.validation_rows)
+        if self.costs[name] < self.costs[self.chosen]:
+            self.chosen, self.best = name, parts
+
+    def _fit(self, stage: str, parts: Any, epochs: int, rate: float, deadline: float) -> ClosedLoop:
+        """Train `parts` in place, at `rate` times the usual learning rate."""
+        task, scenarios, loop = self.task, self.scenarios, self._loop(parts)
+        # Without continuous inputs nothing is backpropagated, which pays for a larger batch.
+        cheap = isinstance(loop.network.head, OptionHead) and not task.system.n_inputs
+        usual = (
+            BATCH_SIZE * (1 + 2 * cheap) * ROLLOUT_STEPS[0] // max(self.n_steps, ROLLOUT_STEPS[0])
+        )
+        size, updates = task.batch_size or max(usual, BATCH_SIZE // 2), UPDATES_PER_EPOCH
+        if task.epochs is not None:
+            one_pass = len(scenarios.training_rows) * scenarios.n_steps / (size * self.n_steps)
+            updates = min(updates, math.ceil(one_pass))
+        rate *= task.learning_rate or (SHORT_TRAINING if self.regulated else LONG_TRAINING)[1]
+        train(
+            RolloutLearner(loop, parts["value"], self.n_steps, size),
+            [scenarios.draw(updates * size)],
+            [scenarios.validation_rows],
+            Schedule(epochs, size, rate, warmup=0.05),
+            task.history,
+            stage=stage,
+            device=task.device,
+            callbacks=None if stage == "pilot" else task.callbacks,
+            deadline=deadline,
+        )
+        return loop
+
+    def _loop(self, parts: Any) -> ClosedLoop:
+        return ClosedLoop(parts["policy"], self.scenarios, self.task.safety)
+
+    def _epochs(self, short: bool) -> int:
+        return self.task.epochs or (SHORT_TRAINING if short else LONG_TRAINING)[0]
+
+    def _spare_epochs(self) -> int:
+        """How many more epochs there is time for. None where the user has set their number."""
+        history = self.task.history
+        if self.task.epochs or history.interrupted or not history.epochs:
+            return 0
+        recent = [epoch["seconds"] for epoch in history.epochs[-5:]]
+        count = min((self.deadline - time.perf_counter()) * len(recent) / sum(recent), 1e6)
+        return int(count) if count >= 4 else 0
+
+
+def _is_regulated(system: ControlSystem) -> bool:
+    """Whether the linear-quadratic regulator is the optimum but for bounds and integers."""
+    priced = bool(system.price_names) or system.linear_cost.any()
+    return is_linear(system) and bool(system.Q.any()) and not (priced or system.n_memory)

@@ -1,126 +1,100 @@
 """The closed loop in torch."""
 
-import math
-from dataclasses import dataclass
-
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from estimators.control.network.options import OptionHead
 from estimators.control.network.policy_network import PolicyNetwork
-from estimators.control.safety.tabulated import Room, retreats
-from estimators.control.training.scenarios import Scenarios
-from ltof_gym.systems import ControlSystem
-from ltof_gym.systems.linearization import linearize
+from estimators.control.training.scenarios import Scenarios, Stretch
+from estimators.control.training.step import LOST, Step
 
-#: Training narrows the state bounds by this share of each state's scale.
-MARGIN = 0.005
-#: Past this share, a deeper violation costs ever less extra. Deep ones are mostly unavoidable, and
-#: at the full price their gradient drowns all else.
-DEEP = 0.1
-#: The observed values that one chunk of validation loops may hold.
-CHUNK_VALUES = 2**22
+#: An input that is this many scales past its limit is pushed no further.
+OVERSHOOT = 0.5
+#: The steps of a whole loop, and the observed values that one chunk of such loops may hold.
+WHOLE_STEPS, CHUNK_VALUES = 120, 2**22
 
 
-@dataclass
-class Rollout:
-    """A batch of closed loops, steps first. `states` has one step more."""
+class ClosedLoop:
+    """A policy on the plant of some scenarios, in unit-free coordinates."""
 
-    states: list[Tensor]
-    actions: Tensor
-    relaxed: Tensor
-    costs: Tensor
+    def __init__(self, network: PolicyNetwork, scenarios: Scenarios, safety: bool) -> None:
+        self.system, self.scenarios = scenarios.system, scenarios
+        self.step = Step(network, scenarios, safety)
+        self.network = network.to(scenarios.starts.device)
+        self.starts = network.states(scenarios.starts).float()
 
+    def run(
+        self, state: Tensor, stretch: Stretch, bonus: Tensor | None = None
+    ) -> tuple[list[Tensor], Tensor]:
+        """The states, and the `Outcome.costs` of each step, steps first.
 
-class ClosedLoop(nn.Module):
-    """A policy on its plant, with a differentiable stand-in for the safety step.
+        With the `bonus` of `Rivals`, the batch runs twice over, on the same signals.
+        """
+        network, copies = self.network, 1 if bonus is None else 2
+        weights, states, costs = network.weights(), [state.repeat(copies, 1)], []
+        zeros = state.new_zeros(len(states[0]), self.system.n_inputs)
+        for parts in zip(*network.read(stretch.previews[:-1]), stretch.conditions, strict=True):
+            *reading, conditions = (torch.cat([part] * copies) for part in parts)
+            command = self._command(states[-1], *network.propose(states[-1], reading, weights))
+            nudge = zeros
+            if not costs and bonus is not None:
+                command[1] = command[1] + bonus
+            if not costs and zeros.numel() and torch.is_grad_enabled():
+                nudge = _past_limits(self.step(states[0], *command, zeros, conditions).overshoot)
+            outcome = self.step(states[-1], *command, nudge, conditions)
+            states.append(outcome.state)
+            costs.append(outcome.costs)
+        return states, torch.stack(costs)
 
-    Without the stand-in, a policy would pay to keep clear of bounds that it can safely ride.
-    """
-
-    prices: Tensor
-    push: Tensor
-    retreat: Tensor
-
-    def __init__(self, system: ControlSystem, network: PolicyNetwork, safety: bool) -> None:
-        super().__init__()
-        self.system, self.network = system, network
-        self.room = Room(system, network.layout.horizon)
-        self.shielded = bool(safety and system.n_inputs and self.room.offsets.numel())
-        units, scales, n = network.units, system.scales, system.n_inputs
-        point = units.state_centre[: system.n_states], units.action_centre, units.signal_centre
-        sides = self.room.sides.numpy().T
-        push = sides @ linearize(system, *point)[1]
-        retreat = retreats(-push[:, :n], network.head.curvature.numpy()[:n, :n])
-        for name, values in {
-            "prices": np.abs(sides) @ (units.violation_prices * scales.state**2),
-            "push": push.T,
-            "retreat": np.pad(retreat, ((0, 0), (0, system.n_integers))),
-        }.items():
-            self.register_buffer(name, torch.tensor(values))
-
-    def forward(self, state: Tensor, signals: Tensor, previews: Tensor) -> Rollout:
-        """Run from `state` for all but the last step of `signals`, with violations priced."""
-        system, network, n = self.system, self.network, self.system.n_states
-        weights, readings = network.weights(), zip(*network.read(previews[:-1]), strict=True)
-        states, actions, relaxed = [state], [], []
-        for now, preview, reading in zip(signals[:-1], previews[:-1], readings, strict=True):
-            action, unrounded, _ = network.act(states[-1], reading, weights)
-            if self.shielded:
-                action, unrounded = self._shield(states[-1], preview, action, unrounded.detach())
-            states.append(advance(system, states[-1], action, now))
-            actions.append(action)
-            relaxed.append(unrounded.detach())
-        path, applied = torch.stack(states), torch.stack(actions)
-        costs = system.stage_cost(path[:-1, :, :n], applied, signals[:-1], path[:-1, :, n:])
-        # The price sets in smoothly over the margin, so that a near miss teaches something too.
-        depth = (MARGIN - self.room.at(path[1:, :, :n], signals[1:])).relu()
-        eased = depth.clamp(max=MARGIN)
-        costs = (
-            costs
-            + (DEEP * torch.log1p((depth - eased) / DEEP) + eased * eased / (2 * MARGIN))
-            @ self.prices
+    def scores(self, state: Tensor, stretch: Stretch) -> tuple[OptionHead, Tensor]:
+        """The head, and the score that it gives each option in the first step."""
+        network, head, preview = self.network, self.network.head, stretch.previews[0]
+        assert isinstance(head, OptionHead)
+        target, features = network.propose(state, network.read(preview), network.weights())
+        raw = network.signals.inverse(
+            preview.reshape(len(state), network.layout.horizon, self.system.n_signals)
         )
-        return Rollout(states, applied, torch.stack(relaxed), costs / network.units.cost)
+        known = network.situation(network.states.inverse(state), raw)
+        return head, head.scores(target.double(), head.offsets(features), known)
 
     @torch.no_grad()
-    def mean_cost(self, scenarios: Scenarios, rows: Tensor, n_steps: int) -> float:
-        """The mean unit-free cost of a step from these rows, once under way.
-
-        The first third is left out: from some starts no policy avoids a violation, and the price
-        of that would drown what the policy can change.
-        """
-        n_steps = min(n_steps, scenarios.n_steps)
-        chunks = rows.split(max(1, CHUNK_VALUES // (n_steps * self.network.layout.size)))
-        runs = (self(scenarios.starts[c], *scenarios.stretch(c, 0, n_steps)) for c in chunks)
-        costs = torch.cat([run.costs for run in runs], 1)
+    def whole(self, rows: Tensor, n_steps: int = WHOLE_STEPS) -> tuple[Tensor, Tensor]:
+        """The states and the priced costs of loops from the start of these rows, steps first."""
+        self.network.to(self.starts.device).eval()
+        n_steps, generator = min(n_steps, self.scenarios.n_steps), torch.Generator().manual_seed(0)
+        paths, priced = [], []
+        for chunk in rows.split(max(1, CHUNK_VALUES // (n_steps * self.network.layout.size))):
+            stretch = self.scenarios.stretch(chunk, 0, n_steps, generator=generator)
+            states, costs = self.run(self.starts[chunk], stretch)
+            paths.append(torch.stack(states))
+            priced.append(costs[..., 1])
         # One loop that runs away counts as bad, but must not hide how the others did.
-        return float(costs[len(costs) // 3 :].nan_to_num(math.inf).clamp(max=1e3).mean())
+        return torch.cat(paths, 1), torch.cat(priced, 1).clamp(max=LOST)
 
-    def _shield(
-        self, state: Tensor, preview: Tensor, action: Tensor, relaxed: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Move the continuous inputs back from each broken bound, wherever that helps."""
-        n = self.system.n_states
-        x, memory = (state[:, :n], state[:, n:]) if self.system.n_memory else (state, None)
-        if memory is not None and not self.system.actions.has_ramps:
-            memory = None
-        room = self.room.after(x, action, preview) - MARGIN
-        if not room.min() < 0:
-            return action, relaxed
-        lacking = room.clamp(max=0)
-        moved = self.system.actions.limit(torch.addmm(action, lacking, self.retreat), memory)
-        with torch.no_grad():
-            left = torch.addmm(room, moved - action, self.push).clamp(max=0)
-            helps = left.sum(1, keepdim=True) > 0.5 * lacking.sum(1, keepdim=True)
-        moved = torch.where(helps, moved, action)
-        return moved, relaxed + (moved.detach() - action.detach())
+    def mean_cost(self, rows: Tensor) -> float:
+        """The mean cost of a step in whole loops, violations priced, in the plant's units."""
+        return float(self.whole(rows)[1].double().mean()) * self.network.units.cost
+
+    def memory(self, state: Tensor) -> Tensor:
+        """The memory in a unit-free state, in its own units."""
+        return self.network.states.inverse(state)[..., self.system.n_states :]
+
+    def _command(self, state: Tensor, target: Tensor, features: Tensor) -> list[Tensor]:
+        head, targets = self.network.head, self.network.targets
+        if isinstance(head, OptionHead):
+            return [target, head.offsets(features)]
+        memory = self.memory(state) if self.system.n_memory else target[:, :0].double()
+        action = head(targets.inverse(target), memory, features)
+        return [((action - targets.centre) / targets.scale).float()]
 
 
-def advance(system: ControlSystem, state: Tensor, action: Tensor, signals: Tensor) -> Tensor:
-    """The next ``[x, memory]``."""
-    if not system.n_memory:
-        return system.step(state, action, signals)
-    x, memory = state[:, : system.n_states], state[:, system.n_states :]
-    after = system.step(x, action, signals), system.actions.next_memory(memory, action)
-    return torch.cat(after, 1)
+def _past_limits(overshoot: Tensor) -> Tensor:
+    """Zeros that give an input which is held at a limit the gradient that it would have if free.
+
+    The part that points further out fades with the overshoot. So no input stays stuck at a limit
+    that it should leave, and none drifts away from one that it should keep.
+    """
+    past = overshoot.detach()
+    nudge, kept = overshoot - past, (1 - past.abs() / OVERSHOOT).relu()
+    nudge.register_hook(lambda slope: torch.where(slope * past < 0, kept * slope, slope))
+    return nudge

@@ -1,36 +1,63 @@
 """The saveable parts of learned policies."""
 
-from estimators.storage.schema import Fields, Part, Retired
+from typing import Any
+
+from estimators.storage.schema import Fields, Part, Retired, changing
+
+_LEARNED = (
+    "system horizon rounding safety hidden epochs batch_size learning_rate callbacks real_values "
+    "warm_start device random_state n_features_in_ n_parameters_ networks_ structure_ system_ "
+    "horizon_ runner_ history_ report_ typical_row_ fit_seconds_ feature_names_in_ _labels?"
+)
 
 
-def _with_one_runner(fields: Fields) -> Fields:
+def _upgrade_policy(fields: Fields) -> Fields:
+    """One runner in place of two, and an untrained cost to go in place of the learned gradient."""
     from estimators.control.safety.released import released_runner
+    from estimators.control.training.value import CostToGo
 
-    fields = dict(fields)
-    return fields | {"runner_": released_runner(fields["runner_"], fields.pop("repair_"))}
+    fields = {"callbacks": None, "real_values": ()} | fields
+    if "recipe" in fields:
+        fields |= dict.fromkeys(("max_seconds", "plants", "noise"))
+    if "runner_" in fields:
+        fields["runner_"] = released_runner(fields["runner_"], fields.pop("repair_"))
+        if "value" in (networks := fields["networks_"]):
+            networks["value"] = CostToGo(networks["policy"])
+    return fields
+
+
+def _placeholder(_: Fields) -> Any:
+    from torch import nn
+
+    return nn.Identity()
 
 
 PARTS: list[Part | Retired] = [
     Part(
         "imitation_policy",
         "estimators.control.baselines.imitation:ImitationPolicy",
-        "system horizon rounding label_seconds safety hidden epochs batch_size learning_rate "
-        "warm_start device n_jobs random_state n_features_in_ n_labels_ label_seconds_ "
-        "n_parameters_ networks_ structure_ system_ horizon_ runner_ history_ "
-        "fit_seconds_ feature_names_in_ _labels?",
-        (_with_one_runner,),
+        f"{_LEARNED} label_seconds n_jobs n_labels_ label_seconds_",
+        (_upgrade_policy,),
     ),
     Part(
         "action_head",
-        "estimators.control.network.actions:ActionHead",
-        "curvature faces limits retreat reflection amends midpoints gaps rounding actions "
-        "sweeps order",
+        "estimators.control.network.actions:RoundingHead",
+        "curvature faces limits face_steps reflection compensation midpoints gaps rounding "
+        "actions sweeps order",
+        (changing(rename={"retreat": "face_steps", "amends": "compensation"}),),
     ),
+    Part(
+        "option_head",
+        "estimators.control.network.options:OptionHead",
+        "curvature offsets system units levels members ends compensation pulls base kinks guarded",
+    ),
+    Part("kinks", "estimators.control.network.kinks:Kinks", "planes moves"),
     Part(
         "policy_network",
         "estimators.control.network.policy_network:PolicyNetwork",
-        "summary feedback feedforward offset states signals wishes first skip middle last head "
+        "summary feedback feedforward offset states signals targets first skip middle last head "
         "layout units",
+        (changing(rename={"wishes": "targets"}),),
     ),
     Part(
         "paper_network",
@@ -43,19 +70,17 @@ PARTS: list[Part | Retired] = [
         "signal_centre signal_scale action_centre action_scale state_centre state_scale cost "
         "violation_prices",
     ),
+    Retired("terminal_value", _placeholder),
     Part(
-        "terminal_value",
-        "estimators.control.training.value:TerminalValue",
-        "regulated curvature size correction",
+        "cost_to_go",
+        "estimators.control.training.value:CostToGo",
+        "summary costate unit error correction",
     ),
     Part(
         "dpc_policy",
         "estimators.control.policy:DPCPolicy",
-        "system horizon rounding safety recipe hidden epochs batch_size learning_rate "
-        "rollout_steps warm_start device random_state n_features_in_ n_parameters_ networks_ "
-        "structure_ system_ horizon_ runner_ history_ fit_seconds_ feature_names_in_ "
-        "_labels?",
-        (_with_one_runner,),
+        f"{_LEARNED} recipe max_seconds plants noise rollout_steps",
+        (_upgrade_policy,),
     ),
     Part(
         "gumbel_layer",
