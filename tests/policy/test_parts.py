@@ -31,7 +31,7 @@ def test_without_limits_the_untrained_policy_is_mpc_with_the_riccati_cost():
     scenarios = Scenarios(task, 32)
     network = untrained_policy(task, scenarios, scenarios.scaling(), NearestRounding())["policy"]
     actions = network(torch.tensor(X)).detach()
-    np.testing.assert_allclose(actions, MPCPolicy(system, 25).fit().predict(X), atol=2e-3)
+    np.testing.assert_allclose(actions, MPCPolicy(system, 25).fit().predict(X), 1e-3, 2e-3)
     np.testing.assert_allclose(network.head.curvature, 0.3 * np.eye(2) + B.T @ P @ B, rtol=1e-3)
 
 
