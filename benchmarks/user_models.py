@@ -12,6 +12,8 @@ from ltof_gym.problems import CvxpyProblem, from_cvxpy
 Written = tuple[Any, dict[Any, Any]]
 Generator = np.random.Generator
 MODELS: dict[str, Callable[[Generator], Written]] = {}
+#: Variables with these names are chosen once the parameters are known.
+RECOURSE = ("sold", "stock", "late")
 
 
 def model(write: Callable[[Generator], Written]) -> Callable[[Generator], Written]:
@@ -27,7 +29,8 @@ def make(name: str, n_samples: int, seed: int = 0) -> tuple[CvxpyProblem, np.nda
     mixing = rng.normal(size=(6, 12)) / 2, rng.normal(size=(12, len(mean))) / 4
     X = rng.normal(size=(n_samples, 6))
     shocks = 0.3 * np.tanh(X @ mixing[0]) @ mixing[1] + 0.1 * rng.normal(size=(len(X), len(mean)))
-    return from_cvxpy(written, list(typical)), X, mean * np.exp(shocks)
+    later = [v for v in written.variables() if v.name() in RECOURSE]
+    return from_cvxpy(written, list(typical), recourse=later), X, mean * np.exp(shocks)
 
 
 @model
@@ -65,7 +68,7 @@ def facility_location(rng: Generator) -> Written:
 
 @model
 def sales_as_variables(rng: Generator) -> Written:
-    order, sold = cp.Variable(8, nonneg=True), cp.Variable(8, nonneg=True)
+    order, sold = cp.Variable(8, nonneg=True), cp.Variable(8, nonneg=True, name="sold")
     demand, cost = cp.Parameter(8, nonneg=True), rng.uniform(1, 3, 8)
     profit = (cost * rng.uniform(1.2, 5, 8)) @ sold - cost @ order
     rules = [sold <= order, sold <= demand, cost @ order <= 850]
@@ -74,7 +77,7 @@ def sales_as_variables(rng: Generator) -> Written:
 
 @model
 def lot_sizing(rng: Generator) -> Written:
-    made, stock, late = (cp.Variable(8, nonneg=True) for _ in range(3))
+    made, stock, late = (cp.Variable(8, nonneg=True, name=n) for n in ("made", "stock", "late"))
     setup, demand = cp.Variable(8, boolean=True), cp.Parameter(8)
     rules = [made <= 150 * setup, stock[0] - late[0] == made[0] - demand[0]]
     for t in range(1, 8):
@@ -85,7 +88,7 @@ def lot_sizing(rng: Generator) -> Written:
 
 @model
 def production_with_stock(rng: Generator) -> Written:
-    made, stock = cp.Variable(10, bounds=[0, 90]), cp.Variable(11, nonneg=True)
+    made, stock = cp.Variable(10, bounds=[0, 90]), cp.Variable(11, nonneg=True, name="stock")
     demand = cp.Parameter(10)
     rules = [stock[0] == 20, stock[1:] == stock[:-1] + made - demand]
     total = 0.02 * cp.sum_squares(made) + 0.3 * cp.sum(stock)

@@ -6,4 +6,5 @@ from .guided import Guided as Guided
 from .ld import LD as LD
 from .pdl import PDL as PDL
 from .power_flow import SelfLabelled as SelfLabelled
+from .recourse import Recourse as Recourse
 from .rounded import Rounded as Rounded

@@ -7,14 +7,17 @@ from estimators.methods.guided import Guided, suits_search
 from estimators.methods.ld import LD
 from estimators.methods.pdl import PDL
 from estimators.methods.power_flow import SelfLabelled
+from estimators.methods.recourse import Recourse
 from estimators.methods.rounded import Rounded
 from estimators.task.task import Task
 from ltof_gym.problems import ACOPF
+from ltof_gym.problems.translated.solved_recourse import SolvedFirstStage
 
 NAMED: dict[str, type[Method]] = {
     "direct": Direct,
     "guided": Guided,
     "rounded": Rounded,
+    "recourse": Recourse,
     "ld": LD,
     "pdl": PDL,
     "dc3": DC3,
@@ -35,6 +38,8 @@ def select_method(choice: str | Method, task: Task) -> Method:
 def _by_structure(task: Task) -> Method:
     if isinstance(task.problem, ACOPF):
         return SelfLabelled()
+    if isinstance(task.problem, SolvedFirstStage):
+        return Recourse()
     if suits_search(task):
         return Guided()
     if task.problem.integrality.any():

@@ -133,8 +133,8 @@ def test_doubtful_recourse_is_refused_once_parameters_are_unknown(name):
 
 @pytest.mark.parametrize("name", ["transport_to_demand", "blending", "uncertain_weights"])
 def test_a_lone_decision_needs_no_statement(name):
-    problem, _, y = user_models.make(name, 1)
-    assert problem.to_learn(y, all_known=False) is problem
+    problem = from_cvxpy(user_models.MODELS[name](np.random.default_rng(0))[0])
+    assert problem.to_learn(np.ones((1, problem.n_parameters)), all_known=False) is problem
 
 
 class Cover(Problem):

@@ -159,11 +159,6 @@ def test_squared_and_priced_recourse_matches_a_solve_with_the_decision_fixed():
     assert problem.first_stage.objective(fixed, row)[0] == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("name", ["transport_to_demand", "facility_location", "blending"])
-def test_real_decisions_are_not_taken_for_recourse(name):
-    assert user_models.make(name, 1)[0].recourse == []
-
-
 x, k = cp.Variable(2, name="x"), cp.Variable(integer=True, name="k")
 p, other = cp.Parameter(2, name="p"), cp.Parameter(name="other")
 FAULTS = {

@@ -106,27 +106,27 @@ class Tape:
         """A mask of the first `count` parameters and of all results that depend on them."""
         return self.depending_on(slice(self.parameters.start, self.parameters.start + count))
 
-    def is_affine_in(self, form: Form, count: int) -> bool:
-        """Whether `form` is affine in the first `count` parameters, but for terms free of ``x``."""
+    def degrees(self, count: int) -> np.ndarray:
+        """Each column's degree in the first `count` parameters, of shape (2, width).
+
+        The first row is that of its terms with ``x``, and the second that of the others.
+        """
         degrees = np.repeat([[ABSENT], [0.0]], self.width, 1)
         degrees[:, self.variables] = [[0.0], [ABSENT]]
         degrees[1, self.parameters][:count] = 1.0
-
-        def highest(rows: Form, size: int) -> np.ndarray:
-            found, owners = np.full((size, 2), ABSENT), rows.tocoo().row // (rows.shape[0] // size)
-            np.maximum.at(found, owners, degrees.T[rows.indices])
-            return found.T
-
         for node in self.nodes:
-            arguments = [highest(argument, node.size) for argument in node.arguments]
+            arguments = np.full((len(node.arguments), 2, node.size), ABSENT)
+            for highest, form in zip(arguments, node.arguments, strict=True):
+                results = form.tocoo().row // (form.shape[0] // node.size)
+                np.maximum.at(highest.T, results, degrees.T[form.indices])
             first, last = arguments[0], arguments[-1]
             if node.operation in ("product", "square"):
                 degrees[:, node.columns] = product_degrees(first, last)
             elif node.operation == "quad_form":
                 degrees[:, node.columns] = product_degrees(product_degrees(first, first), last)
             else:
-                degrees[:, node.columns] = function_degrees(np.max(arguments, 0))
-        return bool(highest(form, 1)[0, 0] <= 1)
+                degrees[:, node.columns] = function_degrees(arguments.max(0))
+        return degrees
 
     def variables_read(self, form: Form) -> Form:
         """A matrix with an entry for each variable that each row of `form` depends on."""

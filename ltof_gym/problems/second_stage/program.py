@@ -30,6 +30,8 @@ class Coefficients(NamedTuple):
 class Program:
     """The terms and constraints of `model` that read the variables at the positions `recourse`.
 
+    `terms` may mark further columns of the tape that count in its cost.
+
     It falls into *blocks* that share no variable, such as the hours of a day. Variables and
     constraints are numbered block by block.
 
@@ -45,9 +47,9 @@ class Program:
         The block of each coefficient.
     """
 
-    def __init__(self, model: Model, recourse: np.ndarray) -> None:
+    def __init__(self, model: Model, recourse: np.ndarray, terms: np.ndarray | None = None) -> None:
         reading = model.tape.depending_on(1 + recourse)
-        own = reading[model.cost.indices]
+        own = (reading if terms is None else terms)[model.cost.indices]
         parts = [selection(model.cost.indices[own], model.tape.width, model.cost.data[own])]
         parts += [rows[reads(rows, reading) > 0] for rows in (model.inequalities, model.equalities)]
         tape, stacked = model.tape.compacted(model.tape.stack(parts))

@@ -4,8 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ltof_gym._core.compiled import compiled, kernel
-from ltof_gym.solvers.native.dual_simplex import OPTIMAL, Basis, optimize, read_solution
+from ltof_gym._core.compiled import compiled, lean_kernel
+from ltof_gym.solvers.native.dual_simplex import (
+    OPTIMAL,
+    Basis,
+    empty_basis,
+    load,
+    optimize,
+    read_solution,
+)
 
 #: Stands for an infinite bound, in units of a program's typical side.
 FAR = 1e5
@@ -31,10 +38,13 @@ def solve_blocks(
     sides: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
+    run: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Minimize ``costs @ y`` with ``matrix @ y <= sides`` (or ``==``) and ``lower <= y <= upper``.
 
     Each array has one row a case, or a single row for all cases. The matrix is equilibrated.
+    Each `run` of cases starts from the slack basis, and goes on from one optimum to the next. A
+    run longer than 1 needs a single matrix and a single row of costs.
 
     Returns
     -------
@@ -49,60 +59,56 @@ def solve_blocks(
     for block in range(len(pattern.starts) - 1):
         (top, left, first), (bottom, right, last) = pattern.starts[block], pattern.starts[block + 1]
         m, n = bottom - top, right - left
-        matrix, low, high, work = (
-            np.zeros((m, n)),
-            np.empty(n + m),
-            np.empty(n + m),
-            np.empty(n + m),
-        )
-        indices, values = (np.arange(m), np.arange(n)), (np.empty(m), np.empty(n), np.empty(n))
-        basis = Basis(
-            np.empty((m, n)), indices[0], indices[1], values[0], values[1], values[2], FAR
-        )
+        matrix, basis, order = np.zeros((m, n)), empty_basis(m, n, FAR), np.arange(n + m)
+        low, high, cost, work = np.empty(n + m), np.empty(n + m), np.empty(n), np.empty(n)
+        dearest, is_loaded = 1.0, False
         for case in range(cases):
             if case < len(entries):
                 for k in range(first, last):
                     matrix[pattern.row[k] - top, pattern.column[k] - left] = entries[case, k]
+            if case < len(costs):
+                dearest = 1e-300
+                for j in range(n):
+                    dearest = max(dearest, abs(costs[case, left + j]))
+                for j in range(n):
+                    cost[j] = costs[case, left + j] / dearest
+            if not is_loaded or case % run == 0:
+                load(basis, matrix, order, cost)
             for j in range(n):
-                low[j] = lower[case % len(lower), left + j]
-                high[j] = upper[case % len(upper), left + j]
+                low[j] = lower[min(case, len(lower) - 1), left + j]
+                high[j] = upper[min(case, len(upper) - 1), left + j]
             for i in range(m):
                 high[n + i] = sides[case, top + i]
                 low[n + i] = high[n + i] if pattern.is_equality[top + i] else -np.inf
-            cost, found = costs[case % len(costs), left:right], y[case, left:right]
-            solved[case] = solved[case] and _solve(
-                basis, matrix, cost, low, high, work, found, multipliers[case, top:bottom]
-            )
+            is_loaded = _solve(basis, matrix, low, high, work)
+            solved[case] &= is_loaded
+            for j in range(n):
+                y[case, left + j] = work[j]
+                if basis.nonbasic[j] >= n:
+                    row = top + basis.nonbasic[j] - n
+                    multipliers[case, row] = -basis.reduced_costs[j] * dearest
     return y, multipliers, solved
 
 
-@kernel
+@lean_kernel
 def _solve(
-    basis: Basis, matrix: np.ndarray, cost: np.ndarray, low: np.ndarray, high: np.ndarray,
-    work: np.ndarray, y: np.ndarray, multipliers: np.ndarray,
-) -> bool:  # fmt: skip
-    """One program from the slack basis, so that no answer depends on an earlier one."""
-    m, n = matrix.shape
-    unit, dearest = _typical_side(low, high), 1e-300
+    basis: Basis, matrix: np.ndarray, low: np.ndarray, high: np.ndarray, y: np.ndarray
+) -> bool:
+    """Pivot to the optimum, write it into `y`, and say whether it meets the rows."""
+    (m, n), unit = matrix.shape, _typical_side(low, high)
     for k in range(n + m):
-        low[k] /= unit
-        high[k] /= unit
+        low[k] *= 1 / unit
+        high[k] *= 1 / unit
     for j in range(n):
-        dearest = max(dearest, abs(cost[j]))
-    for j in range(n):
-        basis.nonbasic[j], basis.values[j], basis.reduced_costs[j] = j, 0.0, cost[j] / dearest
+        basis.values[j] = 0.0
     for i in range(m):
-        basis.basic[i], basis.basic_values[i] = n + i, 0.0
-        for j in range(n):
-            basis.tableau[i, j] = matrix[i, j]
-    if optimize(basis, low, high, np.inf, work)[0] != OPTIMAL:
-        return False
-    if not read_solution(basis, low, high, y):
+        basis.basic_values[i] = 0.0
+    if optimize(basis, low, high, np.inf, y)[0] != OPTIMAL or not read_solution(
+        basis, low, high, y
+    ):
         return False
     for j in range(n):
         y[j] = min(max(y[j], low[j]), high[j])
-        if basis.nonbasic[j] >= n:
-            multipliers[basis.nonbasic[j] - n] = -basis.reduced_costs[j] * dearest
     for i in range(m):
         activity, terms = 0.0, 1e-4
         for j in range(n):
@@ -115,7 +121,7 @@ def _solve(
     return True
 
 
-@kernel
+@lean_kernel
 def _typical_side(low: np.ndarray, high: np.ndarray) -> float:
     """The largest side that zero misses; failing that, the geometric mean of the others."""
     missed, logarithms, count = 0.0, 0.0, 0

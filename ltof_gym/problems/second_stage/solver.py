@@ -16,6 +16,8 @@ from ltof_gym.structure import as_sparse
 MAX_TABLEAU = 100_000
 #: Cases are joined up to this many variables, so that they share the cost of a call.
 JOINT_VARIABLES = 4_000
+#: Joint cases start from the last one's basis, this many in turn before rounding builds up.
+JOINT_RUN = 64
 SCALING_PASSES = 20
 
 
@@ -36,11 +38,13 @@ class ProgramSolver:
         kinds = blocks.offset, blocks.linear, blocks.matrix
         starts = np.column_stack([np.searchsorted(kind, edges) for kind in kinds])
         self.pattern = Pattern(program.rows, program.columns, program.is_equality, starts)
-        self.tableaus = np.diff(starts[:, 0]) * np.diff(starts[:, 1])
-        self.is_compiled = not program.pairs.size and self.tableaus.max() <= MAX_TABLEAU
+        m, n = np.diff(starts[:, 0]), np.diff(starts[:, 1])
+        self.is_compiled = not program.pairs.size and (m * n).max() <= MAX_TABLEAU
+        #: Roughly the microseconds that one case takes, counted from its sizes alone.
+        self.work = 1 + (m * m * n).sum() / 1_000 if self.is_compiled else 8.0 * (m + n).sum()
         self._scales: tuple[bytes, np.ndarray, np.ndarray] | None = None
 
-    def attempt(self, data: Coefficients, upper: np.ndarray, cases: int) -> Optimum:
+    def attempt(self, data: Coefficients, upper: np.ndarray, cases: int, run: int = 1) -> Optimum:
         """The fastest solver's answers. A case that it leaves unsolved is probably infeasible."""
         if not self.is_compiled:
             return self._by_general_solver(data, upper, np.arange(cases))
@@ -53,8 +57,9 @@ class ProgramSolver:
             program.lower / columns,
             upper / columns,
         )
-        y, multipliers, solved = solve_blocks(self.pattern, *map(np.ascontiguousarray, arrays))
-        return Optimum(np.clip(y * columns, program.lower, upper), multipliers * rows, solved)
+        run = run if len(data.matrix) == len(data.linear) == 1 else 1
+        y, multipliers, solved = solve_blocks(self.pattern, *map(np.ascontiguousarray, arrays), run)
+        return Optimum(y * columns, multipliers * rows, solved)
 
     def solve(
         self, data: Coefficients, upper: np.ndarray, cases: int, *, jointly: bool = False
@@ -65,7 +70,7 @@ class ProgramSolver:
         """
         together = max(1, JOINT_VARIABLES // len(self.program.lower)) if jointly else 1
         if self.is_compiled:
-            optimum = self.attempt(data, upper, cases)
+            optimum = self.attempt(data, upper, cases, JOINT_RUN if jointly else 1)
         else:
             optimum = self._by_general_solver(data, upper, np.arange(cases), together)
         if (self.is_compiled or together > 1) and len(left := np.flatnonzero(~optimum.solved)):

@@ -4,17 +4,17 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from ltof_gym import ops
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems.cvxpy_model.factoring import is_semidefinite
 from ltof_gym.problems.cvxpy_model.model import Model
-from ltof_gym.problems.cvxpy_model.tape import Form, reads, selection
+from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
 from ltof_gym.problems.reductions.elastic import Elastic
 from ltof_gym.problems.reductions.lifting import Lifting
 from ltof_gym.problems.second_stage.program import Coefficients, Program
 from ltof_gym.problems.second_stage.solver import Optimum, ProgramSolver
+from ltof_gym.structure import as_operator
 
 #: A constraint that holds no unknown parameter, such as a capacity, is missed only as a last
 #: resort: in the choice of which to miss, it weighs this many times as much.
@@ -24,8 +24,8 @@ CERTAIN_WEIGHT = 100.0
 class SecondStage(Specification):
     """The optimization over all variables of `model` but those at the positions `first`.
 
-    Every one of its constraints has a slack variable, so that a decision which leaves it no
-    feasible point still has a cost.
+    It holds each constraint that reads recourse or an unknown parameter. Each has a slack
+    variable, so that a decision which leaves no feasible point still has a cost.
 
     Raises
     ------
@@ -42,9 +42,9 @@ class SecondStage(Specification):
     def _elastic(self) -> Elastic:
         tape = self.model.tape
         rows = tape.stack(self.model.ordered())
-        weights = np.where(reads(rows, tape.following(self.n_unknown)) > 0, 1.0, CERTAIN_WEIGHT)
         later = reads(rows, tape.depending_on(1 + self.recourse)) > 0
-        return Elastic(np.where(later, weights, np.inf))
+        uncertain = reads(rows, tape.following(self.n_unknown)) > 0
+        return Elastic(np.select([uncertain, later], [1.0, CERTAIN_WEIGHT], np.inf))
 
     @cached_property
     def program(self) -> Program:
@@ -55,7 +55,8 @@ class SecondStage(Specification):
         if lifting.accepts(model) and not self.convex:
             raise ValueError("they pass through a maximum in a model that is not DCP")
         model = lifting.reduce(model)
-        program = Program(model, np.setdiff1d(np.arange(model.tape.n_variables), self.first))
+        later = np.setdiff1d(np.arange(model.tape.n_variables), self.first)
+        program = Program(model, later, late_terms(model.tape, later, self.n_unknown))
         if program.pairs.size and not self.convex:
             x, params = np.ones((1, len(model.lower))), np.ones((1, model.tape.n_parameters))
             entries, shape = program.coefficients(x, params).quadratic[0], (len(program.lower),) * 2
@@ -91,7 +92,8 @@ class SecondStage(Specification):
         y, _, solved = self.solver.attempt(self._data(x, params), self._closed, len(x))
         if not solved.all():
             y[~solved] = self._least_violation(x[~solved], params[~solved], price).y
-        whole[places] = y[:, self._places[1]]
+        domain = self.model.lower[self.recourse], self.model.upper[self.recourse]
+        whole[places] = np.clip(y[:, self._places[1]], *domain)
         return whole
 
     def costs(self, x: ops.Array, params: ops.Array, prices: np.ndarray | None) -> ops.Array:
@@ -115,7 +117,8 @@ class SecondStage(Specification):
         costs = sum(ops.matvec(total, values * slope) for total, values, slope in totals)
         costs = ops.like(np.where(solved[:, None], costs, np.inf), x)
         if ops.is_tensor(x):
-            slopes += [multipliers[:, program.rows] * y[:, program.columns], multipliers]
+            moves = ops.is_tensor(live.matrix)
+            slopes += [moves and multipliers[:, program.rows] * y[:, program.columns], multipliers]
             for total, values, slope in zip(self._totals, live, slopes, strict=True):
                 if ops.is_tensor(values) and values.requires_grad:
                     costs = costs + ops.matvec(
@@ -127,7 +130,7 @@ class SecondStage(Specification):
     def _totals(self) -> list[Any]:
         """The matrices that sum each kind of coefficient by block."""
         count = self.program.n_blocks
-        return [sparse.csr_array(selection(blocks, count).T) for blocks in self.program.blocks]
+        return [as_operator(selection(blocks, count).T) for blocks in self.program.blocks]
 
     @cached_property
     def _closed(self) -> np.ndarray:
@@ -167,6 +170,13 @@ class SecondStage(Specification):
                 "recourse variable can gain without limit, even at the price of a violation."
             )
         return optimum
+
+
+def late_terms(tape: Tape, recourse: np.ndarray, n_unknown: int) -> np.ndarray:
+    """The columns that count as second-stage cost: those that read `recourse`, and those of the
+    first stage whose mean is not their value at the mean parameters."""
+    uneven = tape.degrees(n_unknown)[0] > 1
+    return tape.depending_on(1 + recourse) | uneven
 
 
 def _as_numbers(values: ops.Array) -> np.ndarray:

@@ -157,7 +157,9 @@ class CvxpyProblem(Problem):
         return inequalities, equalities
 
     def _has_affine_cost(self) -> bool:
-        return self.model.tape.is_affine_in(self.model.cost, self.n_unknown)
+        return bool(
+            (self.model.tape.degrees(self.n_unknown)[0, self.model.cost.indices] <= 1).all()
+        )
 
     @cached_property
     def lifted(self) -> "CvxpyProblem":

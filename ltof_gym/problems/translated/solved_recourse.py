@@ -7,6 +7,7 @@ import numpy as np
 from ltof_gym import ops
 from ltof_gym.problems.base import Problem, checked
 from ltof_gym.problems.second_stage.stage import SecondStage
+from ltof_gym.problems.translated.problem import CvxpyProblem
 from ltof_gym.solvers.solution import RowSolver, keeping
 
 
@@ -17,8 +18,8 @@ class SolvedFirstStage(Problem):
     ----------
     whole : Problem
         The problem of both stages.
-    own : Problem
-        Its terms and constraints that hold no recourse variable.
+    own : CvxpyProblem
+        Its terms and constraints that `second` does not hold.
     second : SecondStage
     prices : ndarray, optional
         What a unit of violation of each constraint of `whole` costs. Without them, a decision
@@ -26,7 +27,11 @@ class SolvedFirstStage(Problem):
     """
 
     def __init__(
-        self, whole: Problem, own: Problem, second: SecondStage, prices: np.ndarray | None = None
+        self,
+        whole: Problem,
+        own: CvxpyProblem,
+        second: SecondStage,
+        prices: np.ndarray | None = None,
     ) -> None:
         self.whole, self.own, self.second, self.prices = whole, own, second, prices
         self.parameter_bounds = whole.parameter_bounds

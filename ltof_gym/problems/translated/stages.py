@@ -15,7 +15,7 @@ from ltof_gym.problems.cvxpy_model.tape import reads, without
 from ltof_gym.problems.pricing import violation_prices
 from ltof_gym.problems.reductions.base import Reduced
 from ltof_gym.problems.reductions.elimination import Elimination
-from ltof_gym.problems.second_stage.stage import SecondStage
+from ltof_gym.problems.second_stage.stage import SecondStage, late_terms
 from ltof_gym.problems.translated.problem import CvxpyProblem
 from ltof_gym.problems.translated.recourse_guess import Guess, guess_recourse
 from ltof_gym.problems.translated.solved_recourse import SolvedFirstStage
@@ -158,12 +158,13 @@ class StagedProblem(CvxpyProblem):
         return elimination.apply(self.model) if elimination.accepts(self.model) else None
 
     def _without_recourse(self) -> CvxpyProblem:
-        """The terms of the cost, and the constraints, that hold no recourse variable."""
+        """The terms of the cost, and the constraints, that the second stage does not hold."""
         model, first = self.model, self.first_columns
-        later = model.tape.depending_on(1 + np.setdiff1d(np.arange(self.n_variables), first))
+        tape, recourse = model.tape, np.setdiff1d(np.arange(self.n_variables), first)
+        later = tape.depending_on(1 + recourse) | tape.following(self.n_unknown)
         own = replace(
             model,
-            cost=without(model.cost, later),
+            cost=without(model.cost, late_terms(tape, recourse, self.n_unknown)),
             inequalities=model.inequalities[reads(model.inequalities, later) == 0],
             equalities=model.equalities[reads(model.equalities, later) == 0],
         )

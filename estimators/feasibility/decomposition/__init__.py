@@ -1,0 +1,1 @@
+"""Integer first stages whose recourse needs an optimization: the L-shaped method."""
