@@ -216,5 +216,6 @@ class Controller(Specification):
         names = {"state": system.state_names, "measurement": system.measured}
         names |= {"signal": system.signal_names, "action": system.action_names}
         members = {name: (STATE[name], part) for name, part in zip(STATE, parts, strict=True)}
-        recorded = [np.array(column) for column in zip(*records, strict=True)]
-        return ClosedLoop(members, names, self.horizon, signals, *recorded, system.scales.action)
+        measurements, actions, codes = map(np.array, zip(*records, strict=True))
+        recorded = signals, measurements, actions, codes
+        return ClosedLoop(members, names, self.horizon, *recorded, system.scales.action)

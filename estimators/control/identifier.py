@@ -187,13 +187,13 @@ class PlantIdentifier(BaseEstimator):
         """
         check_is_fitted(self)
         result, plant = self.result_, self._plant(self.parameters_, **options)
-        uncertainty = {
+        uncertainty: dict[str, Any] = {
             "plant_spread": tuple(self._plant(other, **options) for other in result.others),
             "process_noise": result.process_noise,
             "process_covariance": result.process_covariance,
             "measurement_noise": result.measurement_noise,
         }
-        measured = {"measured": tuple(self.columns_[0])}
+        measured: dict[str, Any] = {"measured": tuple(self.columns_[0])}
         if type(plant) is LinearSystem:
             return IdentifiedSystem(**uncertainty, **plant.arguments | measured)
         return plant._with(**uncertainty, **measured)

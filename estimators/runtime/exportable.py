@@ -28,5 +28,5 @@ def column_names(estimator: Any) -> dict[str, list[str]]:
     is_policy = hasattr(estimator, "system_")
     outputs = estimator.system_.action_names if is_policy else estimator.get_feature_names_out()
     names = {"inputs": list(map(str, inputs)), "outputs": list(map(str, outputs))}
-    legend = getattr(estimator, "_export_legend", list)()
+    legend: list[str] = getattr(estimator, "_export_legend", list)()
     return names | ({"legend": legend} if any(legend) else {})

@@ -206,7 +206,7 @@ class _Graph:
             matrix = self.node("Cast", narrowest(step.values), to=self.onnx.TensorProto.DOUBLE)
             x = self.node("MatMul", x, matrix)
         elif name == "trees":
-            x = self.trees(x, *step.splits, step.values)
+            x = self.trees(x, step.splits[0], step.splits[1], step.values)
         elif name == "sort":
             x = self.node("TopK", x, [step.group], outputs=2, largest=0)
         elif name == "water_level":

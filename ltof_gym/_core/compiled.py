@@ -4,6 +4,7 @@ A *kernel* is called by compiled code only. A *compiled* function is called from
 cached on disk with the kernels that it reaches.
 """
 
+import gc
 import hashlib
 import sys
 from collections.abc import Callable
@@ -45,22 +46,33 @@ def compiled(function: Function, *signature: Any, **options: Any) -> Function:
     return cached(function, *signature, nogil=True, **OPTIONS | options)
 
 
-class _Notice(event.Listener):
-    """Says once why nothing seems to happen, when one of our kernels is not in the cache."""
+class _FirstUse(event.Listener):
+    """Says once why nothing seems to happen, when one of our kernels is not in the cache.
+
+    It also pauses the garbage collector, whose full passes are slow once torch is loaded.
+    """
 
     said = False
+    paused_for: Any = None
 
     def on_start(self, compiling: event.Event) -> None:
-        module = compiling.data["dispatcher"].py_func.__module__
-        if not self.said and module.startswith(("ltof_gym.", "estimators.")):
+        dispatcher = compiling.data["dispatcher"]
+        if not dispatcher.py_func.__module__.startswith(("ltof_gym.", "estimators.")):
+            return
+        if not self.said:
             self.said = True
             tqdm.write("ltof-gym: compiling fast code, once for each installation...", sys.stderr)
+        if gc.isenabled():
+            self.paused_for = dispatcher
+            gc.disable()
 
     def on_end(self, compiling: event.Event) -> None:
-        pass
+        if compiling.data["dispatcher"] is self.paused_for:
+            self.paused_for = None
+            gc.enable()
 
 
-event.register("numba:compile", _Notice())
+event.register("numba:compile", _FirstUse())
 
 
 def cached(function: Function, *signature: Any, **options: Any) -> Function:

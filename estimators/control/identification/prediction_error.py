@@ -50,8 +50,8 @@ class Simulation(NamedTuple):
 
     def corrections(self, log: Log) -> np.ndarray:
         """The filter's estimate at each step, less `states`."""
-        matrices = map(np.ascontiguousarray, self[2:])
-        return kalman_filter(*matrices, log.outputs - self.outputs, restarts(log))
+        A, C, Q, R, prior = map(np.ascontiguousarray, self[2:])
+        return kalman_filter(A, C, Q, R, prior, log.outputs - self.outputs, restarts(log))
 
 
 #: A model's simulation for each vector of its free numbers.
