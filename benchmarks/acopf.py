@@ -1,17 +1,14 @@
 """AC optimal power flow against IPOPT, on the PGLib cases in ``--data``.
 
 known      quality, speed and the cost of a fit, with known loads
-speed      only the speed, after a short fit
 uncertain  regret under 3% load uncertainty, beside two-stage
 methods    what each method and each part of the repair contributes
-growth     time and memory up to 1,354 buses, each size in a new process
+
+`benchmarks.grids` has outages, changing offers and large grids.
 """
 
 import argparse
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,8 @@ import numpy as np
 
 from benchmarks.measure import peak_megabytes, report, timed
 from estimators import LtOFRegressor, SafetyMarginRegressor, TwoStageRegressor
-from estimators.feasibility.power_flow.layer import PowerFlowLayer, PowerFlowRepair
+from estimators.feasibility.power_flow.layer import PowerFlowLayer
+from estimators.feasibility.power_flow.repairer import Stopping
 from ltof_gym.datasets import make_acopf
 from ltof_gym.metrics import assess
 from ltof_gym.problems import ACOPF
@@ -59,31 +57,28 @@ def compile_kernels(data: Path) -> None:
     print(f"First fit in this process, with imports and any compilation: {seconds:.1f} s")
 
 
-def known(data: Path, buses: int, only_speed: bool = False) -> None:
+def known(data: Path, buses: int) -> None:
     most_sent, largest_gap, speed_up = TARGETS[buses]
     problem, X, _ = make_acopf(pglib(data, buses), TRAINING_ROWS + TEST_ROWS, random_state=11)
-    training, test = X[: 2000 if only_speed else TRAINING_ROWS], X[TRAINING_ROWS:]
-    model = LtOFRegressor(problem, random_state=0).fit(training)
-    test = test[: 2 * SOLVED_ROWS[buses]] if only_speed else test
+    training, test = X[:TRAINING_ROWS], X[TRAINING_ROWS:]
+    model, fit = timed(lambda: LtOFRegressor(problem, random_state=0).fit(training))
     decisions, seconds = timed(lambda: model.decide(test))
     served = decisions.status != "failed"
     ipopt, batch, one = speeds(model, test[served][:1000])
     print(f"\ncase{buses}: IPOPT {ipopt * 1e3:.2f} ms, {batch * 1e6:.1f} us a row in batches,")
-    print(f"{one * 1e6:.0f} us alone, fit {model.fit_seconds_:.1f} s, {peak_megabytes():.0f} MB")
+    print(f"{one * 1e6:.0f} us alone, fit {fit:.1f} s, {peak_megabytes():.0f} MB")
     if not served.all():
         print(f"{(~served).sum()} of {len(test)} rows can't be served;", end=" ")
         print(f"with their verdicts a row takes {seconds / len(test) * 1e3:.1f} ms")
     report("speed-up in batches", ipopt / batch, at_least=speed_up)
     report("speed-up on one row", ipopt / one, at_least=10 if buses == 57 else 1)
-    if only_speed:
-        return
     x, test = decisions.x[served], test[served]
     rows = slice(SOLVED_ROWS[buses])
     gaps = 100 * (problem.objective(x[rows], test[rows]) / problem.solve(test[rows]).objective - 1)
-    report("feasible, %", 100 * np.mean(problem.violation(x, test) <= 1e-4), at_least=100)
+    report("feasible, %", 100 * np.mean(problem.is_feasible(x, test)), at_least=100)
     report("sent to IPOPT, %", 100 * np.mean(decisions.status == "solver"), at_most=most_sent)
     report("mean absolute cost gap, %", abs(gaps).mean(), at_most=largest_gap)
-    report("fit, in warm IPOPT solves", model.fit_seconds_ / ipopt, at_most=5000)
+    report("fit, in warm IPOPT solves", fit / ipopt, at_most=5000)
     print(f"largest gap {gaps.max():.4f}%")
 
 
@@ -96,19 +91,18 @@ def uncertain(data: Path, buses: int, rows: int, depth: int, price_share: float)
     print(f"\ncase{buses}, feature depth {depth}, {price:,.0f} a p.u. of violation")
     results = []
     for kind in (TwoStageRegressor, SafetyMarginRegressor, LtOFRegressor):
-        model = kind(problem, random_state=0).fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS])
+        model = kind(problem, random_state=0)
+        _, fit = timed(lambda: model.fit(X[:TRAINING_ROWS], y[:TRAINING_ROWS]))  # noqa: B023
         # Plain two-stage loses by so much that fewer rows will do.
         test = slice(TRAINING_ROWS, TRAINING_ROWS + rows // (5 if kind is TwoStageRegressor else 1))
         model.predict(X[:1])
-        started = time.perf_counter()
-        x = model.predict(X[test])
-        seconds = (time.perf_counter() - started) / len(x)
+        x, seconds = timed(lambda: model.predict(X[test]))  # noqa: B023
         result = assess(problem, x, y[test])
         results.append(100 * result.regret / result.optimum.mean())
         print(
             f"{kind.__name__:22} regret {mean_and_error(results[-1])}%, "
-            f"{result.feasible.mean():.1%} feasible, {seconds * 1e3:.3f} ms a row, "
-            f"fit {model.fit_seconds_:.0f} s"
+            f"{result.feasible.mean():.1%} feasible, {seconds / len(x) * 1e3:.3f} ms a row, "
+            f"fit {fit:.0f} s"
         )
     plain, tuned, ours = results
     print(f"LtOF less tuned, row by row: {mean_and_error(ours - tuned)} points")
@@ -127,68 +121,39 @@ def methods(data: Path, buses: int) -> None:
     optimum = problem.solve(test).require_solved("The comparison").objective
     print(f"\ncase{buses}: the gap in % and the time a row")
     for method in ("auto", "ld", "pdl", "dc3"):
-        model = LtOFRegressor(problem, method, random_state=0).fit(training)
+        model = LtOFRegressor(problem, method, random_state=0)
+        _, fit = timed(lambda: model.fit(training))  # noqa: B023
         raw = np.clip(model.predict_unrestored(test), problem.lower, problem.upper)
-        print(f"{method}: fit {model.fit_seconds_:.0f} s,", end=" ")
-        print(f"{np.mean(problem.violation(raw, test) <= 1e-4):.0%} feasible before the repair")
+        print(f"{method}: fit {fit:.0f} s,", end=" ")
+        print(f"{np.mean(problem.is_feasible(raw, test)):.0%} feasible before the repair")
         starts = {"network": raw}
         if method == "auto":
             starts["no network, the mean optimum"] = np.tile(raw.mean(0), (len(raw), 1))
         assert isinstance(model.layer_, PowerFlowLayer)
-        defaults, repairer = PowerFlowRepair(), model.layer_.repairer
+        defaults, repair = Stopping(*model.layer_.settings), model.layer_.repairer.repair
         for name, start in starts.items():
             for minimize_cost in (False, True):
-                settings = start, test, defaults.tolerance, defaults.max_steps, minimize_cost
-                (seconds,) = fastest({"": (lambda: repairer(*settings), len(test))})  # noqa: B023
-                x, _ = repairer(*settings)
+                settings = start, test, defaults._replace(minimize_cost=minimize_cost)
+                (seconds,) = fastest({"": (lambda: repair(*settings), len(test))})  # noqa: B023
+                x, _ = repair(*settings)
                 gap = 100 * np.mean(abs(problem.objective(x, test) / optimum - 1))
-                feasible = np.mean(problem.violation(x, test) <= 1e-4)
+                feasible = np.mean(problem.is_feasible(x, test))
                 print(
                     f"  {name}, {minimize_cost=}: {gap:.4f}, {seconds * 1e6:.0f} us, {feasible:.1%}"
                 )
-
-
-def grow(name: str) -> None:
-    import pandapower.networks
-
-    net = getattr(pandapower.networks, name)()
-    # In the PEGASE cases as bundled, no dispatch keeps the transformers' ratings.
-    net.trafo["max_loading_percent"] = np.nan
-    problem, X, _ = make_acopf(net, 2100, random_state=14)
-    model = LtOFRegressor(problem, random_state=0).fit(X[:2000])
-    test = X[2000:]
-    decisions, solution = model.decide(test), problem.solve(test[:5])
-    gap = 100 * np.mean(abs(problem.objective(decisions.x[:5], test[:5]) / solution.objective - 1))
-    jobs: dict[str, tuple[Callable[[], Any], int]] = {
-        "ipopt": (lambda: problem.solve(test[:5], cache=False), 5),
-        "batch": (lambda: model.predict(test), len(test)),
-    }
-    ipopt, seconds = fastest(jobs, rounds=2)
-    print(
-        f"{name}: {problem.n_variables} set-points, fit {model.fit_seconds_:.0f} s, "
-        f"{peak_megabytes():.0f} MB, IPOPT {ipopt * 1e3:.1f} ms, a row {seconds * 1e3:.3f} ms, "
-        f"gap {gap:.4f}%, {np.mean(problem.violation(decisions.x, test) <= 1e-4):.0%} feasible, "
-        f"{np.mean(decisions.status == 'solver'):.0%} to IPOPT"
-    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["known", "speed", "uncertain", "methods", "growth"])
+    parser.add_argument("part", choices=["known", "uncertain", "methods"])
     parser.add_argument("--data", type=Path, default=Path("../shared/data"))
     parser.add_argument("--cases", type=int, nargs="+", choices=list(TARGETS))
     parser.add_argument("--rows", type=int, default=1500, help="test rows under uncertainty")
     parser.add_argument("--feature-depth", type=int, default=0)
     parser.add_argument("--price-share", type=float, default=1.0, help="of the default price")
-    parser.add_argument("--nets", nargs="+", default=["case39", "case118", "case1354pegase"])
     options = parser.parse_args()
-    if options.part == "growth":
-        for name in options.nets:
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                pool.submit(grow, name).result()
-        return
     compile_kernels(options.data)
     usual = {"uncertain": [57, 118], "methods": [57]}.get(options.part, list(TARGETS))
     for buses in options.cases or usual:
@@ -197,7 +162,7 @@ def main() -> None:
         elif options.part == "methods":
             methods(options.data, buses)
         else:
-            known(options.data, buses, only_speed=options.part == "speed")
+            known(options.data, buses)
 
 
 if __name__ == "__main__":
