@@ -47,19 +47,21 @@ def market(days: int, seed: int, hours: int = HOURS) -> tuple[np.ndarray, np.nda
     return features, (40 + 40 * gas) * net_load * (1 + 0.3 * np.abs(net_load))
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
-    short = parser.parse_args().short
+    short = parser.parse_args(arguments).short
 
     hours = 8 if short else HOURS
     problem = battery(hours)
     history, test = market(100 if short else 2_000, 0, hours), market(4 if short else 100, 1, hours)
     model = LtOFRegressor(problem, epochs=2 if short else None, random_state=0).fit(*history)
-    print(compare({"LtOF": model}, *test).to_string(float_format="{:.3g}".format))
+    table = compare({"LtOF": model}, *test)
+    print(table.to_string(float_format="{:.3g}".format))
 
     plan = problem.unpack(model.predict(test[0][:1])[0])
     print("\nThe first day's plan, in MW sold:", (plan["discharge"] - plan["charge"]).round(2) + 0)
+    return dict(table["regret"])
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import relative_regret
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="use few rows and epochs")
     parser.add_argument("--output", type=Path, default=Path("output"))
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     rows, assets, epochs = (300, 8, 2) if args.short else (6_000, 50, None)
     problem, X, y = make_portfolio(rows, feature_depth=2, n_assets=assets, random_state=0)
     split = rows * 5 // 6
@@ -78,6 +78,7 @@ def main() -> None:
     args.output.mkdir(parents=True, exist_ok=True)
     figure.savefig(args.output / "distribution_shift.png", dpi=120)
     print(f"Saved {args.output / 'distribution_shift.png'}")
+    return table
 
 
 if __name__ == "__main__":

@@ -1,14 +1,18 @@
 """Order ten products within one budget, before their skewed demand is known.
 
 Running out costs more than a leftover does, so the best order is a quantile of demand and not
-its mean. Two-stage forecasts the mean, and loses.
+its mean. A practitioner gets there by solving for scenarios of the forecast's errors. The network
+matches those orders with no solver.
 """
 
 import argparse
+import time
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
+from sklearn.linear_model import RidgeCV
 
 from estimators import LtOFRegressor, TwoStageRegressor
 from ltof_gym.metrics import regret
@@ -61,27 +65,36 @@ class Shop:
         return orders(shadow)
 
 
-def main() -> None:
+def study(seed: int, n_training: int, n_test: int, epochs: int | None = None) -> pd.DataFrame:
+    """Each method's mean daily regret on new days, and its time for one day's orders."""
+    shop = Shop(seed)
+    problem, history, (features, demand) = shop.problem(), shop.days(n_training), shop.days(n_test)
+    models = {
+        "LtOF": LtOFRegressor(problem, epochs=epochs, random_state=seed),
+        "ridge, 100 scenarios": TwoStageRegressor(problem, RidgeCV(), scenarios=100),
+        "ridge, the mean alone": TwoStageRegressor(problem, RidgeCV()),
+    }
+    rows = {"best possible": {"regret": regret(problem, shop.best_orders(features), demand).mean()}}
+    for name, model in models.items():
+        step = model.set_params(random_state=seed).fit(*history).compile()
+        step(features[0])
+        start = time.process_time()
+        orders = [step(day) for day in features]
+        microseconds = 1e6 * (time.process_time() - start) / n_test
+        rows[name] = {
+            "regret": regret(problem, orders, demand).mean(),
+            "microseconds": microseconds,
+        }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def main(arguments: list[str] | None = None) -> dict[str, float]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
-    short = parser.parse_args().short
-
-    shop = Shop(seed=0)
-    problem = shop.problem()
-    history, (features, demand) = (
-        shop.days(200 if short else 5_000),
-        shop.days(50 if short else 2_000),
-    )
-    orders = {
-        "best possible": shop.best_orders(features),
-        "LtOF": LtOFRegressor(problem, epochs=2 if short else None, random_state=0)
-        .fit(*history)
-        .predict(features),
-        "two-stage": TwoStageRegressor(problem, random_state=0).fit(*history).predict(features),
-    }
-    print("Mean daily regret")
-    for name, order in orders.items():
-        print(f"  {name:14} {regret(problem, order, demand).mean():7.1f}")
+    short = parser.parse_args(arguments).short
+    table = study(0, 400, 60, epochs=12) if short else study(0, 5_000, 1_000)
+    print(table.to_string(float_format="{:.1f}".format, na_rep=""))
+    return dict(table["regret"])
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def trailing_means(returns: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([past.rolling(n).mean().add_suffix(f"_{n}") for n in WINDOWS], axis=1).dropna()
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> dict[str, dict[str, float]]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--returns", type=Path, help="a CSV file of returns")
     parser.add_argument("--assets", nargs="+", help="the columns to use; by default all")
@@ -70,7 +70,7 @@ def main() -> None:
     parser.add_argument("--date-format", help="such as %%d/%%m/%%Y, where the file is ambiguous")
     parser.add_argument("--risk-aversion", type=float, default=2.0)
     parser.add_argument("--short", action="store_true", help="train briefly")
-    args = parser.parse_args()
+    args = parser.parse_args(arguments)
     try:
         if args.returns:
             cells = read_series(args.returns, decimal=args.decimal, date_format=args.date_format)
@@ -109,6 +109,7 @@ def main() -> None:
         }
     print(pd.DataFrame(table).T.round(3).to_string())
     print("Regret is measured against perfect foresight, which no real portfolio comes near.")
+    return table
 
 
 if __name__ == "__main__":
