@@ -52,9 +52,8 @@ def main(arguments: list[str] | None = None) -> dict[str, float]:
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     short = parser.parse_args(arguments).short
 
-    hours = 8 if short else HOURS
-    problem = battery(hours)
-    history, test = market(100 if short else 2_000, 0, hours), market(4 if short else 100, 1, hours)
+    problem = battery()
+    history, test = market(60 if short else 2_000, 0), market(5 if short else 100, 1)
     model = LtOFRegressor(problem, epochs=2 if short else None, random_state=0).fit(*history)
     table = compare({"LtOF": model}, *test)
     print(table.to_string(float_format="{:.3g}".format))

@@ -1,5 +1,6 @@
 """Which rows validate a fit. Neighbours in time are alike, so rows are held out in blocks."""
 
+from itertools import islice
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ N_BLOCKS, ERROR_BLOCKS = 5, 20
 #: This share of the rows on either side of a held-out block is not fitted to, since a target that
 #: sums several periods overlaps with its neighbours.
 GAP = 0.01
-MAX_VALIDATION_ROWS = 4096
+MAX_FOLDS, MAX_VALIDATION_ROWS = 200, 4096
 
 
 def make_folds(cv: Any, X: np.ndarray, y: np.ndarray) -> list[Fold]:
@@ -25,7 +26,10 @@ def make_folds(cv: Any, X: np.ndarray, y: np.ndarray) -> list[Fold]:
     if cv is None:
         blocks = np.array_split(rows, min(N_BLOCKS, len(rows)))
         return [(_apart_from(block, rows), block) for block in blocks]
-    folds = [(rows[fitted], rows[judged]) for fitted, judged in check_cv(cv).split(X, y)]
+    splits = islice(check_cv(cv).split(X, y), MAX_FOLDS + 1)
+    folds = [(rows[fitted], rows[judged]) for fitted, judged in splits]
+    if len(folds) > MAX_FOLDS:
+        raise ValueError(f"cv may give at most {MAX_FOLDS} folds, since each fits its own models.")
     if not folds or not all(len(part) for fold in folds for part in fold):
         raise ValueError(f"cv must give folds with training and validation rows, but is {cv!r}.")
     return folds

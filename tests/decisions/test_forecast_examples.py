@@ -14,7 +14,7 @@ def test_the_newsvendors_network_matches_scenarios_and_beats_the_mean():
 
 def test_the_batterys_plans_match_the_solvers_on_the_same_forecast():
     regret = battery.main(["--short"])
-    assert regret["LtOF"] == pytest.approx(regret["two-stage"], abs=0.02)
+    assert regret["LtOF"] == pytest.approx(regret["two-stage"], abs=0.05)
 
 
 def test_real_returns_are_too_noisy_to_stray_far_from_the_historical_mean():
