@@ -53,7 +53,8 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
     summary = Summary(fit_parameter_model(task), scenarios.spread)
     summaries = np.hstack([sizes, estimates(task)])
     scales = np.concatenate([sizes.mean(0), spread(task.y)])
-    head = task.network("hedge", (128,), geometry.outputs, Standardize(summaries.mean(0), scales))
+    inputs = Standardize(summaries.mean(0), scales)
+    head = task.network("expected cost", (128,), geometry.outputs, inputs)
     task.train(
         _SimulatingLearner(task, layer, head, geometry),
         ([repeated(torch.tensor(summaries))], None),

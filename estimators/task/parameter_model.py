@@ -16,6 +16,7 @@ from estimators.task.forecast.network import fit_network, limits
 from estimators.task.forecast.neural import STAGE
 from estimators.task.forecast.regressor import fit_regressor
 from estimators.task.task import Task, once_per_task
+from ltof_gym.problems import ACOPF
 
 FORECASTERS = {"auto": fit_automatic, "linear": fit_linear, "network": fit_network}
 SCENARIOS = 100
@@ -73,19 +74,12 @@ def estimates(task: Task, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     return np.hstack([means, task.y[rows, means.shape[1] :]])
 
 
-def scenarios(task: Task, rows: np.ndarray | slice, count: int) -> np.ndarray:
-    """Draws from those rows' predictive distributions, of shape (rows, count, n_parameters)."""
-    draws = estimates(task, rows)[:, None].repeat(count, 1)
-    if not task.known:
-        model, sizes = distribution(task)
-        unknown = torch.from_numpy(draws)[..., : sizes.shape[1]]
-        unknown.copy_(model.outcomes(unknown, torch.tensor(sizes[rows, None])))
-    return draws
-
-
 def kept_scenarios(task: Task) -> Scenarios | None:
-    """What a fitted estimator keeps so that `compare` can plan on its forecast, if that matters."""
-    if task.known or task.problem.mean_suffices:
+    """What a fitted estimator keeps so that `compare` can plan on its forecast, if that matters.
+
+    AC-OPF with a power flow for each scenario takes minutes a row, so its baseline uses margins.
+    """
+    if task.known or task.problem.mean_suffices or isinstance(task.problem, ACOPF):
         return None
     if "spread" in task.findings:
         return distribution(task).scenarios.thinned(SCENARIOS)

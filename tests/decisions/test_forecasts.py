@@ -16,7 +16,7 @@ from estimators.task.folds import make_folds
 from estimators.task.forecast.design import Design
 from estimators.task.forecast.ridge import PENALTIES, Moments, Path
 from estimators.task.forecast.transforms import PowerTransform
-from estimators.task.parameter_model import estimates, fit_parameter_model, scenarios
+from estimators.task.parameter_model import distribution, estimates, fit_parameter_model
 from estimators.task.task import Task
 from estimators.training.loop import seeded
 from ltof_gym.problems import Portfolio, from_cvxpy
@@ -127,7 +127,7 @@ def test_estimates_are_held_out_and_scenarios_keep_spread_and_correlation():
     y = (2 + X) * rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 1000)
     with seeded(0) as generator:
         task = Task(Portfolio(np.eye(2)), X, y, False, generator, epochs=2)
-        draws = scenarios(task, np.array([X.argmin(), X.argmax()]), 2000)
+        draws = distribution(task).scenarios(torch.tensor([[-1.0], [1.0]]).double()).numpy()
         np.testing.assert_allclose(draws.std(1), [[1, 1], [3, 3]], rtol=0.25)
         assert np.corrcoef(draws[0].T)[0, 1] == pytest.approx(0.8, abs=0.06)
         task = Task(task.problem, X, y, False, generator, forecaster=KNeighborsRegressor(1))

@@ -132,7 +132,6 @@ class EPORegressor(SolvingEstimator, NeuralEstimator):
                 rows = task.split(task.X, task.y)
                 train_and_report(task, learner, rows, "EPO", steps=600, learning_rate=rate)
             elif self.loss == "spo+" or (self.loss == "auto" and suits_spo_plus(task)):
-                task.report(metric="mean cost", validation={}, chosen="end-to-end")
                 train_by_spo_plus(task, model, rate)
             else:
                 train_through_solver(task, model, rate)

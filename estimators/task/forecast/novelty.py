@@ -30,7 +30,9 @@ def fit_whitening(inputs: Inputs, targets: np.ndarray) -> tuple[nn.Module, np.nd
     Indicators are left out: a rare one is far from the mean, and yet well known.
     """
     design = inputs.design(targets)[0]
-    columns = np.eye(design.features.shape[1])[:, ~is_two_valued(design.features)]
+    # The column of zeros leaves the layer an output even if all features are indicators.
+    width, kept = design.features.shape[1], np.append(~is_two_valued(design.features), True)
+    columns = np.eye(width, width + 1)[:, kept]
     centres, matrices = [], []
     for rows in design.fitted:
         moments = Moments.of(design, rows)
