@@ -109,7 +109,7 @@ def facilities(rng: np.random.Generator, sites: int = 25, towns: int = 50) -> Jo
     return _generated(model, {demand: rng.uniform(5, 35, towns)}, rng, 0.25)
 
 
-def assignment(rng: np.random.Generator, machines: int = 8, orders: int = 60) -> Job:
+def assignment(rng: np.random.Generator, machines: int = 5, orders: int = 40) -> Job:
     """Generalized assignment: each order goes to one machine, whose hours are limited."""
     hours, cost = rng.integers(5, 26, (machines, orders)), cp.Parameter((machines, orders))
     given = cp.Variable((machines, orders), boolean=True)
@@ -119,7 +119,7 @@ def assignment(rng: np.random.Generator, machines: int = 8, orders: int = 60) ->
     return _generated(model, {cost: rng.uniform(10, 50, cost.shape)}, rng, 0.25)
 
 
-def few_assets(rng: np.random.Generator, assets: int = 25, most: int = 5) -> Job:
+def few_assets(rng: np.random.Generator, assets: int = 40, most: int = 4) -> Job:
     """A mean-variance portfolio that holds few assets, none below a twentieth."""
     factors = rng.normal(0.05, 0.08, (4, assets))
     covariance = factors.T @ factors + np.diag(rng.uniform(0.01, 0.05, assets))

@@ -16,8 +16,8 @@ from estimators.training.learner import Learner
 from ltof_gym import ops
 from ltof_gym._core.parallel import progress
 
-#: Labelling gets about three seconds of work, or up to a minute until it has `LEAST_LABELS`.
-USUAL_WORK, MOST_WORK, LEAST_LABELS = 3e6, 6e7, 256
+#: Labelling gets about three seconds of work, or up to forty until it has `LEAST_LABELS`.
+USUAL_WORK, MOST_WORK, LEAST_LABELS = 3e6, 4e7, 256
 #: Training writes at most about this many outputs.
 MAX_OUTPUTS = 2e8
 

@@ -81,11 +81,11 @@ class Relaxation:
             count //= 2
         return count > 0
 
-    def dive(self, guess: np.ndarray) -> np.ndarray | None:
+    def dive(self, guess: np.ndarray, upward: bool) -> np.ndarray | None:
         """A point with whole integers, from a solved relaxation. `guess` may be empty.
 
-        A fraction goes to its dearer side: only a constraint keeps it from the cheaper one. One
-        that costs nothing goes towards the guess.
+        Fractions go `upward`, which suits switches that allow a flow. Otherwise each goes to its
+        dearer side, as a constraint keeps it from the cheaper one; or if free, towards the guess.
         """
         integers = self.integers
         while self.solves < MAX_SOLVES:
@@ -95,6 +95,7 @@ class Relaxation:
                 return x
             costs, values = self.data.costs[columns], x[columns]
             rises = np.where(costs == 0, guess[columns] > values if len(guess) else True, costs > 0)
+            rises |= upward
             whole = np.floor(values) + rises
             order = np.argsort(np.abs(whole - values), kind="stable")
             other = np.floor(values) + ~rises

@@ -5,7 +5,7 @@ any machine and under any load.
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -115,24 +115,34 @@ class Router:
             budgets = [budget for budget in BUDGETS if budget >= least_budget]
             self._climb(trials, guess, map(self.branching, budgets))
         if (best := self._fastest(trials)) is None or best.work > SHORT_WORK:
-            self._climb(trials, guess, self._dives(trials, guess))
+            self._dives(trials, guess)
         return trials
 
-    def _dives(self, trials: list[Trial], guess: Guess) -> Iterator[Route]:
-        """Plain dives, which are all tried, and then ever larger neighborhoods after the best."""
-        shares = (0.0, 0.7, 1.0) if guess.x.size and self.has_integers else (0.0,)
-        dives, count = [Diving(self.bases, share) for share in shares], len(trials)
-        for dive in dives:
+    def _dives(self, trials: list[Trial], guess: Guess) -> None:
+        """Try dives each way, the nearest with guessed integers fixed, then neighborhoods."""
+        gaps: dict[Diving, float] = {}
+
+        def attempt(dive: Diving) -> float:
+            count = len(trials)
             self._climb(trials, guess, [self._polished(dive)])
-        plain = trials[count:]
-        if self.has_integers and plain and not self._fastest(plain):
-            start = dives[int(np.argmin([trial.gap.mean for trial in plain]))]
-            for size, budget in NEIGHBORHOODS:
-                around = Neighborhoods(self.linear, size, budget, self.far)
-                before = min(trial.gap.mean for trial in trials[count:])
-                yield self._polished(replace(start, neighborhoods=around))
-                if trials[-1].gap.mean > 0.75 * before:
-                    return
+            gaps[dive] = trials[-1].gap.mean if len(trials) > count else np.inf
+            return gaps[dive]
+
+        def nearest() -> Diving:
+            return min(gaps, key=gaps.__getitem__)
+
+        attempt(Diving(self.bases))
+        if not self.has_integers:
+            return
+        attempt(Diving(self.bases, upward=False))
+        for share in (0.7, 1.0) if guess.x.size else ():
+            attempt(replace(nearest(), share=share))
+        for size, budget in NEIGHBORHOODS:
+            before, around = gaps[nearest()], Neighborhoods(self.linear, size, budget, self.far)
+            if self._fastest(trials[-len(gaps) :]):
+                return
+            if attempt(replace(nearest(), neighborhoods=around)) > 0.75 * before:
+                return
 
     def _climb(
         self, trials: list[Trial], guess: Guess, routes: Iterable[Route], patience: float = 0.2

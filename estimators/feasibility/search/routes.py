@@ -87,9 +87,10 @@ class Diving(RowRoute):
     bases: Bases
     share: float = 0.0
     neighborhoods: Neighborhoods | None = None
+    upward: bool = True
 
     def __str__(self) -> str:
-        text = "search: dive" + _fixing(self.share)
+        text = ("search: dive" if self.upward else "search: dive by cost") + _fixing(self.share)
         size = self.neighborhoods and self.neighborhoods.size
         return f"{text}, neighborhoods of {size}" if size else text
 
@@ -98,7 +99,7 @@ class Diving(RowRoute):
         data, integers = relaxation.data, relaxation.integers
         fixed = guess.confident(program.integer, data, self.share)
         solved = relaxation.fix_leading(fixed, guess.x[fixed]) or relaxation.solve()
-        if not solved or (point := relaxation.dive(guess.x)) is None:
+        if not solved or (point := relaxation.dive(guess.x, self.upward)) is None:
             return np.full(len(program.integer), np.nan), relaxation.work
         x = program.decision(point, data)
         work = self.neighborhoods.improve(point, data) if self.neighborhoods else 0.0
