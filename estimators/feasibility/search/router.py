@@ -39,7 +39,9 @@ NEIGHBORHOODS = ((8, 300), (12, 1_000), (16, 3_000))
 STORED_BASES = 32
 #: Work that is too little to save on: a search this short runs for as long as it gains.
 SHORT_WORK = 3_000
-#: Stopping it sooner may add this share of the regret, plus this share of the target gap.
+#: About the least work in which HiGHS or SCIP ends a search.
+CALL_WORK = 30_000
+#: Cutting a short search may add this share of the regret, plus this share of the target gap.
 REGRET_SHARE, TARGET_SHARE = 0.01, 0.02
 #: The solver that routes are measured against stops after this many nodes.
 REFERENCE_NODES = 500
@@ -75,7 +77,7 @@ class Router:
         routes: list[Route] = [replace(fallback, gap=gap, nodes=REFERENCE_NODES, seconds=seconds)]
         if self.is_small and self.linear is self.exact:
             # Most small programs are proven in less time than a call into the solver takes.
-            routes.insert(0, Branching(self.tableau, int(10 * SHORT_WORK / self._pivot_work)))
+            routes.insert(0, Branching(self.tableau, int(CALL_WORK / self._pivot_work)))
         return Reference.solved(task, self.exact, self.params, routes)
 
     def branching(self, budget: int) -> Route:
@@ -97,7 +99,8 @@ class Router:
         """The fastest route that meets the target, and all that were tried."""
         trials = self._searches(guess, self._least_budget(guess) if self.is_small else 0)
         best = self._fastest(trials)
-        if self.has_integers and (best is None or best.work > self.reference.work / 4):
+        slow = best is None or best.work > max(self.reference.work, CALL_WORK) / 4
+        if self.has_integers and slow:
             quick = (trial for trial in trials if trial.work < self.reference.work / 10)
             start = min(quick, key=lambda trial: trial.gap.mean, default=None)
             warm = replace(self.fallback, start=start and start.route)
@@ -155,7 +158,7 @@ class Router:
             if is_late(self.task) and (trials or not self.is_small):
                 return
             best = self._fastest(trials)
-            limit = best.work if best else max(patience * self.reference.work, SHORT_WORK)
+            limit = best.work if best else max(patience * self.reference.work, CALL_WORK)
             trials.append(trial := self.trial(route, guess, limit))
             if trial.gap.meets(self.task.target_gap) or trial.work > limit:
                 return
