@@ -6,6 +6,7 @@ import pytest
 
 from benchmarks.log_to_device import CORTEX_M4, STRICT, InC
 from estimators import Controller, DPCPolicy, MPCPolicy, export_c, load, save
+from estimators.control.identification.identified import IdentifiedSystem
 from ltof_gym import simulate
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.systems import ControlSystem, LinearSystem
@@ -149,3 +150,24 @@ def test_float32_builds_for_a_cortex_m4_without_doubles_or_a_heap(learned, tmp_p
         ["arm-none-eabi-nm", "-u", "heating.o"], cwd=tmp_path, text=True
     )
     assert "__aeabi_d" not in needed and "alloc" not in needed
+
+
+def test_the_disturbance_settles_though_the_noise_model_gives_the_filter_a_slow_mode():
+    A, B = [[0.975, 0.089, 0.059], [-0.037, 0.595, 0.024], [0, -0.469, 0.883]], [0.2, 1.3, 1.1]
+    task = {"Q": {"x1": 1}, "R": 1e-2, "input_bounds": (-1, 1), "measured": ["x1"]}
+    shock = np.array([0.045, 0.091, -0.04])
+    system = IdentifiedSystem(
+        (),
+        shock,
+        np.outer(shock, shock),
+        np.array([0.016]),
+        A=A,
+        B_u=B,
+        B_delta=None,
+        E=None,
+        **task,
+    )
+    plant = LinearSystem(A, 0.8 * np.array(B), None, None, offset=-0.2 * np.array(B))
+    controller = Controller(MPCPolicy(system, 12).fit())
+    run = simulate(system, controller, np.empty((100, 0)), np.zeros(3), plant=plant)
+    assert np.abs(run.states[0, 60:, 0]).max() < 0.005

@@ -13,8 +13,8 @@ from scipy import linalg
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.linearization import linearize
 
-#: The share of a constant error that the disturbance estimate takes up in one step.
-ADAPTATION = 0.08
+#: The disturbance estimate should take up all but this share of a constant error in so many steps.
+LEFT_OVER, SETTLING_STEPS = 0.1, 30
 
 
 class Design(NamedTuple):
@@ -139,14 +139,25 @@ def _channels(A: np.ndarray, B: np.ndarray, C: np.ndarray) -> np.ndarray:
 def _augmented_gain(
     A: np.ndarray, C: np.ndarray, W: np.ndarray, Q: np.ndarray, R: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The gain for ``[x, w]``, and the innovations' deviations. `w` drifts as it should adapt."""
+    """The gain for ``[x, w]``, and the innovations' deviations.
+
+    `w` is a random walk, and the slowest one that settles in time, since a faster one only adds
+    noise. Where the plant's zeros forbid that, it settles nearly as fast as it can.
+    """
     (p, n), (gain, covariance) = C.shape, kalman_gain(A, C, Q, R)
     innovations = C @ np.linalg.lstsq(np.eye(n) - A + A @ gain @ C, W)[0]
     information = innovations.T @ np.linalg.solve(covariance, innovations)
-    drift = ADAPTATION**2 * np.linalg.pinv(information, hermitian=True)
+    drift = np.linalg.pinv(information, hermitian=True) / SETTLING_STEPS**2
     A, C = np.block([[A, W], [np.zeros((p, n)), np.eye(p)]]), np.pad(C, ((0, 0), (0, p)))
-    gain, covariance = kalman_gain(A, C, linalg.block_diag(Q, drift), R)
-    return gain, np.sqrt(np.diag(covariance))
+    tried = []
+    for factor in 4.0 ** np.arange(12):
+        gain, covariance = kalman_gain(A, C, linalg.block_diag(Q, factor * drift), R)
+        errors = np.linalg.matrix_power(A - A @ gain @ C, SETTLING_STEPS)[n:, n:]
+        tried.append((np.abs(np.linalg.eigvals(errors)).max(), gain, np.sqrt(np.diag(covariance))))
+        if tried[-1][0] <= LEFT_OVER:
+            break
+    enough = max(LEFT_OVER, 1.5 * min(left for left, *_ in tried))
+    return next((gain, deviations) for left, gain, deviations in tried if left <= enough)
 
 
 def _compensation(
