@@ -40,7 +40,8 @@ class LtOFRegressor(NeuralEstimator):
     method : str or Method, default="auto"
         How to train: "ld", "pdl", "dc3", or "auto", which follows the problem's structure. It
         takes "guided" for linear and mixed-integer programs, "rounded" for other problems with
-        integers, `SelfLabelled` for AC-OPF, and otherwise "direct".
+        integers, "recourse" for a second stage with no closed form, `SelfLabelled` for AC-OPF,
+        and otherwise "direct".
     feasibility : str or Feasibility, default="auto"
         "auto", "box", "simplex", "budget", "completion", "polytope", "iterative", "repair",
         "search", "power_flow", or "none" for unrestored decisions. Rows that the chosen layer

@@ -8,6 +8,7 @@ from .closed_form import Box as Box
 from .closed_form import Completion as Completion
 from .closed_form import Simplex as Simplex
 from .closed_form import Unrestored as Unrestored
+from .decomposition.layer import Benders as Benders
 from .integer import Repair as Repair
 from .iterative import Iterative as Iterative
 from .polytope import Polytope as Polytope
