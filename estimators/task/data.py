@@ -1,5 +1,7 @@
 """A problem with its data: the held-out rows, and the problem in natural units."""
 
+import math
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -32,6 +34,7 @@ class TaskData:
     sample_weight: np.ndarray | None = None
     cv: Any = None
     validation_fraction: float = 0.1
+    deadline: float = math.inf
 
     @property
     def n_known(self) -> int:
@@ -73,7 +76,9 @@ class TaskData:
         rows = (
             np.concatenate(self.indices[::-1]) if self.known else self.rng.permutation(len(self.y))
         )
-        return measure_units(self.problem, self.y[rows], self.rng)
+        return measure_units(
+            self.problem, self.y[rows], self.rng, self.deadline - time.perf_counter()
+        )
 
     @property
     def has_units(self) -> bool:

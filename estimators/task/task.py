@@ -70,7 +70,6 @@ batch_size, learning_rate, callbacks, device, n_jobs
     findings: dict[str, Any] = field(default_factory=dict)
     feature_names: list[str] | None = None
     n_item_features: int = 0
-    deadline: float = math.inf
     network_recipe: Any = None
     rounding: Any = "auto"
     forecaster: Any = "auto"

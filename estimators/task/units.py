@@ -13,6 +13,8 @@ from ltof_gym.problems import Problem
 
 SOLVED_ROWS = 24
 PROBES = 8
+#: With integers and more variables than this, each solve takes seconds.
+MANY_VARIABLES = 2_000
 #: A move below this share of a value, or of another variable's effect, may be a solver's noise.
 NOISE = 1e-5
 
@@ -42,12 +44,17 @@ class Units:
     equalities: np.ndarray
 
 
-def measure_units(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> Units:
+def measure_units(
+    problem: Problem, params: np.ndarray, rng: np.random.Generator, seconds: float = np.inf
+) -> Units:
     """Solve the first few rows of `params`, and probe the problem around their optima."""
     quick = copy.copy(problem)
     # Sizes need no proof of optimality.
     quick.n_starts, quick.gap, quick.max_nodes = 1, 0.05, 200
-    sample = params[:SOLVED_ROWS]
+    is_slow = problem.integrality.any() and problem.n_variables > MANY_VARIABLES
+    sample = params[: SOLVED_ROWS // 4 if is_slow else SOLVED_ROWS]
+    # A search that runs out of its share of the fit's `seconds` still gives its best point.
+    quick.time_limit = min(problem.time_limit or np.inf, max(seconds / 4 / len(sample), 1.0))
     solution = quick.solve(sample, n_jobs=1, cache=False)
     if len(params) > SOLVED_ROWS and np.allclose(solution.x, solution.x[0], NOISE, 0.0):
         # Only rare rows move the optimum, as with intermittent demand.
