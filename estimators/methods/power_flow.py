@@ -79,7 +79,7 @@ def _principal_components(rows: np.ndarray) -> nn.Module:
     standardize = Standardize.of(rows)
     scaled = standardize(torch.tensor(rows)).numpy()
     _, sizes, axes = randomized_svd(scaled, min(COMPONENTS, *rows.shape), n_iter=2, random_state=0)
-    projection = nn.Linear(*axes.T.shape, bias=False, dtype=torch.float64).requires_grad_(False)
+    projection = nn.Linear(rows.shape[1], len(axes), bias=False).double().requires_grad_(False)
     projection.weight.copy_(torch.tensor(axes * np.sqrt(len(rows)) / (sizes[0] or 1.0)))
     return nn.Sequential(standardize, projection)
 

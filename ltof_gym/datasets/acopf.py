@@ -58,7 +58,7 @@ def make_acopf(
         if not 0 <= share < 1:
             raise ValueError(f"{name} is a share in [0, 1), not {share}.")
     if isinstance(case, ACOPF) and vary is not None:
-        case = ACOPF(**case.arguments | {"vary": vary, "margins": None})
+        case = ACOPF(case.case, vary=vary, violation_price=case.violation_price, **case.settings)
     problem = case if isinstance(case, ACOPF) else ACOPF(case, vary=vary)
     rng = generator(random_state, n_samples, problem.n_parameters // 2)
     forecast, true = _servable_loads(problem, n_samples, load_uncertainty, rng)

@@ -29,7 +29,7 @@ def plot_operating_point(problem: Any, x: Any, params: Any, axes: Any = None) ->
     ratings = np.tile([np.nan, 100.0], (loading.shape[1], 1))
     _draw(axes[0], loading, ratings, "branch", "loading (% of rating)")
     _draw(axes[1], point.vm, case.nodes.voltage_limits[case.buses.node], "bus", "voltage (p.u.)")
-    axes[0].legend()
+    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return axes
 
 

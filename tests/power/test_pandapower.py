@@ -176,3 +176,11 @@ def test_what_is_unsupported_is_named(town, change, message):
     change(net)
     with pytest.raises(ValueError, match=message):
         ACOPF(net)
+
+
+def test_the_example_is_near_optimal_and_beats_planning_for_the_forecast():
+    from examples import power_flow
+
+    figures = power_flow.main(["--short"])
+    assert figures["feasible"] == 1 and figures["gap"] < 1e-4 and figures["voltage error"] < 1e-6
+    assert figures["LtOFRegressor"] < figures["TwoStageRegressor"]

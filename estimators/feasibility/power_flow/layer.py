@@ -10,6 +10,7 @@ from estimators.feasibility.closed_form import BoxLayer
 from estimators.feasibility.power_flow.fitting import fit_repairer
 from estimators.feasibility.power_flow.interior_point import InteriorPointRepairer
 from estimators.feasibility.power_flow.repairer import (
+    CONVERGED,
     UNSERVABLE,
     UNSETTLED,
     VIOLATED,
@@ -94,14 +95,20 @@ class PowerFlowLayer(BoxLayer):
         if not self.known or verdicts.max() < UNSETTLED:
             return Restored(x, outcome)
         if len(rows := np.flatnonzero((verdicts >= UNSETTLED) & (verdicts != UNSERVABLE))):
-            exact = Stopping(EXACT, stopping.max_steps, True)
-            solved, second = InteriorPointRepairer(self.problem).repair(None, params[rows], exact)
-            x[rows[second < UNSETTLED]] = solved[second < UNSETTLED]
-            outcome[rows[second < UNSETTLED]] = Outcome.RESTORED
-            solution = self.problem.solve(params[rows := rows[second == VIOLATED]], cache=False)
-            x[rows[solution.solved]] = solution.x[solution.solved]
-            outcome[rows[solution.solved]] = Outcome.SOLVER
+            exact = self._solve(params[rows], stopping.max_steps)
+            solved = exact.outcome != Outcome.FAILED
+            x[rows[solved]], outcome[rows[solved]] = exact.x[solved], exact.outcome[solved]
         x[outcome == Outcome.FAILED] = np.nan
+        return Restored(x, outcome)
+
+    def _solve(self, params: np.ndarray, max_steps: int) -> Restored:
+        """The exact optima, by the interior-point method and, where that can't tell, by IPOPT."""
+        repairer = InteriorPointRepairer(self.repairer.problem)
+        x, verdicts = repairer.repair(None, params, Stopping(EXACT, max_steps, True))
+        outcome, rows = OUTCOMES[True][verdicts], np.flatnonzero(verdicts == VIOLATED)
+        if len(rows):
+            solution = self.problem.solve(params[rows], cache=False)
+            x[rows], outcome[rows[solution.solved]] = solution.x, Outcome.SOLVER
         return Restored(x, outcome)
 
     def optimize(self, params: np.ndarray) -> Restored:
@@ -112,9 +119,7 @@ class PowerFlowLayer(BoxLayer):
         rows, stopping = task.indices[1][:JUDGED_ROWS], Stopping(*self.settings)
         params = self._checked(estimates(task, rows))
         x = self(outputs_of(model, task.X[rows]), None).detach().numpy()
-        layer = copy.deepcopy(
-            self, {id(self.repairer): self.repairer, id(self.problem): self.problem}
-        )
+        layer = copy.copy(self)
         layer.repairer, findings = self.repairer.calibrated(x, params, stopping)
         task.report(repair=self.repairer.name, **findings)
         if self.known:
@@ -123,12 +128,11 @@ class PowerFlowLayer(BoxLayer):
 
     def _report_costs(self, task: Task, x: np.ndarray, params: np.ndarray) -> None:
         """The costs with the network, without it, and at the optimum, on rows that all serve."""
+        stopping, optimum = Stopping(*self.settings), InteriorPointRepairer(self.repairer.problem)
         results = {
             "network": self.restore(x.copy(), params).x,
-            "repair alone": self.repairer.repair(None, params, Stopping(*self.settings))[0],
-            "optimum": InteriorPointRepairer(self.problem).repair(
-                None, params, Stopping(EXACT, 25, True)
-            )[0],
+            "repair alone": self.repairer.repair(None, params, stopping)[0],
+            "optimum": optimum.repair(None, params, CONVERGED._replace(tolerance=EXACT))[0],
         }
         served = ~np.isnan(results["network"]).any(1)
         costs = {

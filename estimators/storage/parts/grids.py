@@ -34,7 +34,7 @@ def _whole_grid(fields: Fields) -> Fields:
         "nodes": nodes,
         "branches": fields["branches"],
         "generators": Generators(old.names, old.node % len(nodes), old.node >= 0, limits, *flags),
-        "ties": Ties(np.empty(0, str), *np.empty((2, 0), int), np.empty(0)),
+        "ties": Ties(np.empty(0, str), np.empty(0, int), np.empty(0, int), np.empty(0)),
         "costs": Costs(polynomial, *np.empty((2, len(polynomial), 0))),
     }
 

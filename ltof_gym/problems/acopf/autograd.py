@@ -22,8 +22,8 @@ class _PowerFlow(torch.autograd.Function):
     def forward(
         context: Any, x: Tensor, loads: Tensor, circuit: Circuit, rows: Rows, wanted: np.ndarray
     ) -> tuple[Tensor, Tensor]:
-        inputs = [tensor.detach().cpu().double().numpy().copy() for tensor in (x, loads)]
-        rows, slots = Rows(*inputs, *rows[2:]), len(circuit.held)
+        given, taken = (tensor.detach().cpu().double().numpy().copy() for tensor in (x, loads))
+        rows, slots = rows._replace(x=given, loads=taken), len(circuit.held)
         values, converged = power_flow.solve(circuit, rows, np.append(np.arange(slots), wanted))
         # A row that diverged has no derivative, and NaN makes the kernel skip it at once.
         states = np.where(converged[:, None], values[:, :slots], np.nan)

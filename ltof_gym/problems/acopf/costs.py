@@ -63,7 +63,7 @@ class Costs:
     @property
     def is_flat(self) -> np.ndarray:
         """Which outputs cost the same whatever their value."""
-        return ~(self.polynomial[:, :-1].any(1) | self.jumps.any(1))
+        return np.count_nonzero(np.hstack([self.polynomial[:, :-1], self.jumps]), axis=1) == 0
 
     def __call__(self, outputs: ops.Array) -> ops.Array:
         """The cost of each of `outputs`, of shape (rows, outputs)."""

@@ -80,8 +80,8 @@ class _Workspace:
     def __init__(self, numeric: set[str]) -> None:
         self.numeric = numeric
         self.fields: dict[str, Any] = {}
-        self.variables = {"pi": np.pi, "inf": np.inf, "Inf": np.inf, "nan": np.nan, "NaN": np.nan}
-        self.variables |= {"true": 1.0, "false": 0.0}
+        self.variables: dict[str, Any] = {"pi": np.pi, "true": 1.0, "false": 0.0}
+        self.variables |= {name: float(name) for name in ("inf", "Inf", "nan", "NaN")}
 
     def assign(self, statement: str) -> None:
         if statement == "define_constants":

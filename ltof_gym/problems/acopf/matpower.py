@@ -191,4 +191,5 @@ def _curve(row: np.ndarray, name: str) -> Curve:
         raise ValueError(f"{name}: its cost has fewer coefficients than its fourth column says.")
     if model == 2:
         return Curve(numbers[: int(count)])
-    return Curve.through(*numbers[: 2 * int(count)].reshape(-1, 2).T, name)
+    power, cost = numbers[: 2 * int(count)].reshape(-1, 2).T
+    return Curve.through(power, cost, name)

@@ -10,7 +10,7 @@ from ltof_gym import ops
 from ltof_gym.problems.acopf import power_flow
 from ltof_gym.problems.acopf.formulation import Formulation
 from ltof_gym.problems.acopf.interior_point.data import Iterates
-from ltof_gym.problems.acopf.interior_point.optimizer import COLD, Optimizer
+from ltof_gym.problems.acopf.interior_point.optimizer import COLD, Optima, Optimizer
 from ltof_gym.problems.acopf.newton import Circuit
 from ltof_gym.problems.acopf.program import Program
 from ltof_gym.problems.acopf.scenario import Scenario
@@ -94,22 +94,26 @@ class GridModel:
         return Optimizer(Program(self.form, projects=True), self.circuit)
 
     @cached_property
+    def typical_solve(self) -> Optima:
+        """The case's optimum at a typical load, or else at its own; it may have neither."""
+        found = self.solve_at(TYPICAL_LEVEL, np.zeros(len(self.form.limited)))
+        return found if found.solved[0] else self.solve_at(1.0, np.zeros(len(self.form.limited)))
+
+    @property
     def typical(self) -> Iterates:
         """A typical optimum, or the flat start if there is none."""
-        found = self.optimum_at(TYPICAL_LEVEL, np.zeros(len(self.form.limited)))
-        found = found or self.optimum_at(1.0, np.zeros(len(self.form.limited)))
-        return found or self.optimizer.program.flat_start
+        found = self.typical_solve
+        return found.points if found.solved[0] else self.optimizer.program.flat_start
 
     @cached_property
     def typical_decision(self) -> np.ndarray:
         """The set-points of `typical`."""
         return self.optimizer.program.set_points(self.typical.values)[0]
 
-    def optimum_at(self, level: float, margins: np.ndarray) -> Iterates | None:
-        """The optimum of the case itself with its loads times `level`, if one is found."""
+    def solve_at(self, level: float, margins: np.ndarray) -> Optima:
+        """Solve the case itself from a flat start, with its loads times `level`."""
         layout, program = self.form.parameters, self.optimizer.program
         params = layout.nominal[None].copy()
         params[:, layout.columns["loads"]] *= level
         instances = program.instances(Scenario(self.form, margins, params), params)
-        found = self.optimizer.solve(instances, program.flat_start, COLD)
-        return found.points if found.solved[0] else None
+        return self.optimizer.solve(instances, program.flat_start, COLD)

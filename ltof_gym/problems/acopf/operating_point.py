@@ -67,7 +67,7 @@ class OperatingPoint:
         self.loading = np.zeros((len(x), column.max(initial=-1) + 1))
         with np.errstate(invalid="ignore"):
             shares = flows / np.where(grid.branches.rating > 0, grid.branches.rating, np.inf)
-            np.maximum.at(self.loading, (slice(None), column), shares)
+            np.maximum.at(self.loading.T, column, shares.T)
 
     @property
     def prices(self) -> np.ndarray:

@@ -117,7 +117,7 @@ class Program:
         form = self.form
         table = np.zeros((form.first_output + len(form.limits), 2))
         table[form.limited, form.side] = per_limit
-        is_whole = np.isinf(self._span).all(0)[:, None]
+        is_whole = (np.isinf(self._span[0]) & np.isinf(self._span[1]))[:, None]
         return np.vstack([table[: form.first_output], table[self.source] * is_whole])
 
     def multipliers(self, points: Iterates, instances: Instances) -> np.ndarray:

@@ -21,7 +21,6 @@ RUNS: dict[str, dict[str, object]] = {
     "warm": {
         "warm_start_init_point": "yes",
         "mu_init": 1e-3,
-        "max_iter": 70,
         # On these matrices the simplest ordering, without scaling or refinement, is the fastest.
         "mumps_pivot_order": 0,
         "mumps_scaling": 0,
@@ -36,6 +35,8 @@ RUNS: dict[str, dict[str, object]] = {
 }
 #: Warm starts are the optima at multiples of this share of the nominal loads.
 LEVEL_STEP = 0.05
+#: A warm run gives up after this many times the iterations of the typical optimum.
+PATIENCE = 2
 
 
 class Reference:
@@ -100,7 +101,8 @@ class Reference:
         loads, nominal = params[layout.columns["loads"]], layout.nominal[layout.columns["loads"]]
         level = round(np.clip(loads @ nominal / (nominal @ nominal or 1.0), 0, 3) / LEVEL_STEP)
         if level not in self._anchors:
-            self._anchors[level] = self.model.optimum_at(level * LEVEL_STEP, margins)
+            found = self.model.solve_at(level * LEVEL_STEP, margins)
+            self._anchors[level] = found.points if found.solved[0] else None
         return self._anchors[level]
 
     def attempt(self, run: str, instance: Instances, start: Iterates) -> Attempt:
@@ -115,7 +117,8 @@ class Reference:
         if run not in self._solvers:
             import casadi
 
-            options = RUNS[run] | {"max_wall_time": self._time_limit}
+            patience = PATIENCE * int(self.model.typical_solve.iterations[0])
+            options = {"max_iter": patience, "max_wall_time": self._time_limit} | RUNS[run]
             self._solvers[run] = Ipopt(self._formula, bounds[:, 0], bounds[:, 1], len(row), options)
             self._solvers[run].sides = {side: casadi.DM(values) for side, values in limits.items()}
         # Converting them takes a tenth of a small solve.

@@ -63,12 +63,13 @@ class SQPRepairer(Repairer):
         tolerance, max_steps, minimize_cost = stopping
         settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
         rows = x, writable(params), verdicts
-        iteration.repair_rows(circuit, model, *memory, *guesses, *settings, *rows)
+        work, scratch, qp = memory
+        iteration.repair_rows(circuit, model, work, scratch, qp, *guesses, *settings, *rows)
         spare.append(memory)
         return x, verdicts
 
     @cached_property
-    def _compiled(self) -> tuple[newton.Circuit, Subproblem, tuple[np.ndarray, ...], list[Any]]:
+    def _compiled(self) -> tuple[newton.Circuit, Subproblem, tuple[Any, Any], list[Any]]:
         """The kernels' arrays, and a pool of working memories, one for each call under way."""
         problem, form = self.problem, self.problem.grid_model.form
         whole = problem.grid_model.circuit
