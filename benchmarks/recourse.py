@@ -132,7 +132,7 @@ def models(options: argparse.Namespace) -> None:
     print("model: regret of ours, of ridge for the mean, of ridge with 50 scenarios; times")
     for name in options.names or recourse_models.MODELS:
         written = recourse_models.MODELS[name]()
-        X, y = written.outcomes(1060, np.random.default_rng(options.seed))
+        X, y = written.outcomes(1000 + options.rows, np.random.default_rng(options.seed))
         problem, (X, test), (y, truth) = (
             written.translated(),
             *(np.split(a, [1000]) for a in (X, y)),
@@ -168,6 +168,7 @@ def main() -> None:
     parser.add_argument("--timed-days", type=int, default=TIMED_DAYS)
     parser.add_argument("--every-day", action="store_true", help="also score all later days")
     parser.add_argument("--names", nargs="*", choices=recourse_models.MODELS)
+    parser.add_argument("--rows", type=int, default=60, help="test rows for each model")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     parts[options.part](options)

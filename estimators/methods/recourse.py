@@ -1,6 +1,7 @@
 """The default method where the recourse needs an optimization of its own."""
 
 import copy
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -34,9 +35,10 @@ class Recourse(Method):
     def train(self, task: Task, layer: Layer) -> nn.Module:
         if not isinstance(task.problem, SolvedFirstStage):
             raise ValueError("Recourse needs unknown parameters, and recourse with no closed form.")
-        if isinstance(layer, BendersLayer):
+        if layer.n_context:
+            library = cast(BendersLayer, layer).library
             summary = Summary(fit_parameter_model(task), distribution(task).scenarios.spread)
-            regression = affine(layer.library.weights, layer.library.offset)
+            regression = affine(library.weights, library.offset)
             return PlanGuess(summary, regression, task.problem.n_unknown)
         affordable = max(LEAST_ROWS, round(STEP_WORK / task.problem.second.solver.work))
         layer = copy.copy(layer)

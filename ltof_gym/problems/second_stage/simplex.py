@@ -18,6 +18,7 @@ from ltof_gym.solvers.native.dual_simplex import (
 FAR = 1e5
 #: A row may be missed by this share of its terms.
 ACCURACY = 1e-8
+SCALING_PASSES = 20
 
 
 class Pattern(NamedTuple):
@@ -28,6 +29,36 @@ class Pattern(NamedTuple):
     is_equality: np.ndarray
     #: The first row, column and entry of each block and of the end, of shape (blocks + 1, 3).
     starts: np.ndarray
+
+
+@compiled
+def geometric_scales(
+    pattern: Pattern, entries: np.ndarray, n: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each case's factors for the rows and the `n` columns, by Curtis and Reid's criterion.
+
+    By turns, the mean logarithm of the entries in each column and in each row is made 0.
+    """
+    m = len(pattern.is_equality)
+    factors, steps, counts = np.zeros((len(entries), m + n)), np.empty(m + n), np.empty(m + n)
+    logarithms = np.empty(entries.shape[1])
+    for case in range(len(entries)):
+        for k, entry in enumerate(entries[case]):
+            logarithms[k] = np.log(abs(entry))
+        for turn in range(2 * SCALING_PASSES + 1):
+            for i in range(m + n):
+                steps[i] = counts[i] = 0.0
+            for k, entry in enumerate(entries[case]):
+                row, column = pattern.row[k], m + pattern.column[k]
+                if entry != 0.0:
+                    i = row if turn % 2 else column
+                    steps[i] += logarithms[k] + factors[case, row] + factors[case, column]
+                    counts[i] += 1.0
+            for i in range(m + n):
+                factors[case, i] -= steps[i] / max(counts[i], 1.0)
+        for i in range(m + n):
+            factors[case, i] = np.exp(factors[case, i])
+    return factors[:, :m], factors[:, m:]
 
 
 @compiled

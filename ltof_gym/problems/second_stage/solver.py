@@ -5,9 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.problems.cvxpy_model.tape import selection
 from ltof_gym.problems.second_stage.program import Coefficients, Program
-from ltof_gym.problems.second_stage.simplex import Pattern, solve_blocks
+from ltof_gym.problems.second_stage.simplex import Pattern, geometric_scales, solve_blocks
 from ltof_gym.solvers.checked import solve_checked
 from ltof_gym.solvers.instance import Instance
 from ltof_gym.structure import as_sparse
@@ -18,7 +17,6 @@ MAX_TABLEAU = 100_000
 JOINT_VARIABLES = 4_000
 #: Joint cases start from the last one's basis, this many in turn before rounding builds up.
 JOINT_RUN = 64
-SCALING_PASSES = 20
 
 
 class Optimum(NamedTuple):
@@ -42,7 +40,6 @@ class ProgramSolver:
         self.is_compiled = not program.pairs.size and (m * n).max() <= MAX_TABLEAU
         #: Roughly the microseconds that one case takes, counted from its sizes alone.
         self.work = 1 + (m * m * n).sum() / 1_000 if self.is_compiled else 8.0 * (m + n).sum()
-        self._scales: tuple[bytes, np.ndarray, np.ndarray] | None = None
 
     def attempt(self, data: Coefficients, upper: np.ndarray, cases: int, run: int = 1) -> Optimum:
         """The fastest solver's answers. A case that it leaves unsolved is probably infeasible."""
@@ -82,20 +79,8 @@ class ProgramSolver:
 
     def scales(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Factors for the rows and the columns that bring the entries' geometric means near 1."""
-        known = self._scales
-        if known is None or known[0] != entries.tobytes():
-            program, present = self.program, (entries != 0).T
-            logarithms = np.log(np.abs(entries.T), out=np.zeros(present.shape), where=present)
-            sizes = len(program.lower), len(program.is_equality)
-            members = list(map(selection, (program.columns, program.rows), sizes))
-            factors = [np.zeros((size, len(entries))) for size in sizes]
-            for side in (0, 1) * SCALING_PASSES + (0,):
-                counts = np.maximum(members[side].T @ present.astype(float), 1)
-                step = members[side].T @ (logarithms * present) / counts
-                factors[side] -= step
-                logarithms -= members[side] @ step
-            self._scales = known = entries.tobytes(), np.exp(factors[1].T), np.exp(factors[0].T)
-        return known[1:]
+        entries = np.ascontiguousarray(entries)
+        return geometric_scales(self.pattern, entries, len(self.program.lower))
 
     def _by_general_solver(
         self, data: Coefficients, upper: np.ndarray, cases: np.ndarray, together: int = 1
