@@ -17,6 +17,7 @@ from ltof_gym.control.mpc import RecedingHorizon, linear
 from ltof_gym.control.simulation import closed_loop
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.solvers import dispatch
+from ltof_gym.solvers.instance import Answer
 from ltof_gym.systems import ControlSystem, LinearSystem, building
 from tests.control.any_width import AnyWidth
 from tests.control.enumeration import enumerate_plans
@@ -180,7 +181,7 @@ def test_no_plan_in_time_falls_back_on_the_relaxation(monkeypatch):
     monkeypatch.setattr(
         dispatch,
         "solve",
-        lambda p, *a, **k: (None, "time_limit") if p.integrality.any() else solve(p, *a, **k),
+        lambda p, *a, **k: Answer(None, "time_limit") if p.integrality.any() else solve(p, *a, **k),
     )
     late = MPCPolicy(system, 3).fit().solve(X)
     assert set(late.status) == {"time_limit"}

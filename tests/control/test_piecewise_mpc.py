@@ -6,6 +6,7 @@ import pytest
 from benchmarks import hybrid_plants
 from estimators import MPCPolicy
 from ltof_gym import ops, simulate
+from ltof_gym.control.mpc.linear_program import LinearProgram
 from ltof_gym.solvers import dispatch
 from ltof_gym.systems import ControlSystem
 from tests.control.enumeration import enumerate_plans
@@ -40,7 +41,7 @@ class RandomPlant(ControlSystem):
             n_disturbances=1,
             integer_values=[[0, 1, 3], [0, 1]],
             input_bounds=(-1, 1),
-            state_bounds=(-3 * unit, [3 * unit, 4 * unit if n_inputs else None]),
+            state_bounds=(-3 * unit, [3 * unit, None]),
             Q=0.3 * self.curved / unit**2,
             start_cost=[0.2, 0] if seed % 3 else None,
             min_on=2 if seed % 4 == 3 else None,
@@ -69,9 +70,7 @@ def observations(system, horizon, seed, count):
     return np.hstack([rng.uniform(-2, 2, (count, 2)), rng.uniform(-1, 1, (count, horizon)), memory])
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_matches_enumeration(seed):
-    system = RandomPlant(seed)
+def assert_matches_enumeration(system, seed):
     mpc, X = MPCPolicy(system, 3).fit(), observations(system, 3, seed, 3)
     solution = mpc.solve(X)
     assert mpc.exact_
@@ -79,6 +78,12 @@ def test_matches_enumeration(seed):
         violation, cost = enumerate_plans(system, 3, row)
         assert status == ("infeasible" if violation else "optimal")
         assert objective == pytest.approx(cost, rel=1e-5, abs=1e-5)
+    return mpc
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_matches_enumeration(seed):
+    assert_matches_enumeration(RandomPlant(seed), seed)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -92,6 +97,27 @@ def test_no_grid_of_continuous_inputs_does_better_in_any_unit(seed):
     X[:, :2] *= unit
     other = MPCPolicy(RandomPlant(seed, 1, unit), 2).fit().solve(X)
     np.testing.assert_allclose(other.objective, solution.objective, rtol=1e-4, atol=1e-4)
+
+
+class RandomQuadraticPlant(RandomPlant):
+    """Affine dynamics and constraints, and a quadratic cost that also reads the signal."""
+
+    def term(self, index, x, u, delta, d):
+        return ops.matvec(self.weights[index], ops.concatenate([x, u, delta / 2, d, 1 + 0 * d]))[
+            :, 0
+        ]
+
+    def cost(self, x, u, delta, d):
+        return d[:, 0] * delta[:, 0] + self.curved * self.term(2, x, u, delta, d) ** 2 + x[:, 1]
+
+    def constraints(self, x, u, delta, d):
+        return ops.stack([self.term(4, x, u, delta, d) - 0.2, x[:, 0] + x[:, 1] - d[:, 0]])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_affine_formulas_match_enumeration_with_constant_matrices(seed):
+    mpc = assert_matches_enumeration(RandomQuadraticPlant(seed), seed)
+    assert isinstance(mpc.compile().program, LinearProgram)
 
 
 def make_plant(dynamics=None, cost=None, **arguments):
@@ -120,6 +146,13 @@ def test_a_battery_needs_binaries_only_when_wasting_energy_pays(monkeypatch):
     # Full, and paid to consume: it can only make room first, and not burn power in its losses.
     assert mpc.solve([[0.8, -1.0, -1.0]]).objective[0] == pytest.approx(0.64 - 1)
     assert counts[-1] > 0
+
+
+@pytest.mark.parametrize("size", [1e3, 1e12, 1e200])
+def test_any_finite_observation_gets_an_admissible_action(size):
+    system = RandomPlant(0, 1)
+    actions = MPCPolicy(system, 2).fit().solve(size * observations(system, 2, 0, 2)).x
+    np.testing.assert_array_equal(system.actions.admissible(actions), actions)
 
 
 def test_a_convex_cost_needs_no_bounds():

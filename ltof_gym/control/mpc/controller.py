@@ -16,7 +16,7 @@ from ltof_gym._core.specification import Specification
 from ltof_gym._core.traced import Formula, traced
 from ltof_gym.control.mpc.dense import Condensed
 from ltof_gym.control.mpc.linear import LinearPlanner, condense
-from ltof_gym.control.mpc.linear_program import LinearProgram
+from ltof_gym.control.mpc.linear_program import LinearProgram, has_constant_matrices
 from ltof_gym.control.mpc.nonlinear import NonlinearPlanner
 from ltof_gym.control.mpc.piecewise.atoms import NotPiecewiseLinear
 from ltof_gym.control.mpc.piecewise.planner import PiecewisePlanner
@@ -93,9 +93,10 @@ class RecedingHorizon(Specification):
     def program(self) -> HorizonProgram:
         """The problem that each step solves."""
         system, horizon = self.system, self.horizon
-        if is_linear(system):
+        if not is_linear(system):
+            require_formulas(system, symbols=True)
+        if has_constant_matrices(system):
             return LinearProgram(system, horizon, self.relax, self.terminal_bounds)
-        require_formulas(system, symbols=True)
         try:
             return PiecewiseProgram(system, horizon, self.terminal_bounds)
         except NotPiecewiseLinear:

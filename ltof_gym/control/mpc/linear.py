@@ -5,13 +5,13 @@ import time
 import numpy as np
 
 from ltof_gym.control.mpc.dense import Condensed, Daqp
+from ltof_gym.control.mpc.extensions import least_violation, with_slacks
 from ltof_gym.control.mpc.linear_program import LinearProgram
 from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights
-from ltof_gym.control.mpc.slacks import least_violation, with_slacks
+from ltof_gym.control.mpc.search import HorizonSearch
 from ltof_gym.solvers import dispatch
 from ltof_gym.solvers.equilibration import with_unit_cost
 from ltof_gym.solvers.external import daqp
-from ltof_gym.solvers.external.highs import Highs
 from ltof_gym.solvers.instance import Instance, Limits
 
 #: The most inputs and states over a horizon whose dynamics are eliminated with dense matrices.
@@ -29,14 +29,13 @@ class LinearPlanner:
     """DAQP on the condensed program if there is one, and otherwise a sparse solver."""
 
     def __init__(self, program: LinearProgram, condensed: Condensed | None, limits: Limits) -> None:
-        self.program, self.limits, self.highs = program, limits, Highs()
+        self.program, self.limits, self.search = program, limits, HorizonSearch(program)
         # Each depth of fixed integers has a workspace, so that its warm start stays apt.
         self.condensed, self.workspaces = condensed, dict[int, Daqp]()
-        self.last: np.ndarray | None = None
 
     def forget(self) -> None:
         """Make the next solve independent of the earlier ones."""
-        self.last = None
+        self.search.forget()
         for workspace in self.workspaces.values():
             workspace.is_warm = False
 
@@ -55,7 +54,7 @@ class LinearPlanner:
             shifts, (columns, values) = np.zeros(self.sides.shape), self.program.fixing(fixed)
             shifts[:, columns] = values - self.sides[:, columns]
         plan = self._solve(p, shifts, self.limits.seconds)
-        if plan.status == "infeasible" and soft and len(self.program.bounded_places):
+        if plan.status == "infeasible" and soft and len(self.program.elastic_limits):
             return self._least_violating(p, shifts)
         return plan
 
@@ -67,16 +66,14 @@ class LinearPlanner:
 
     def _solve_sparse(self, p: np.ndarray, shifts: np.ndarray | None) -> Plan:
         problem, unit = with_unit_cost(self.program.instance(p, shifts))
-        start = self.program.shifted(self.last, self.program.size)
-        z, status = dispatch.solve(problem, self._left(), start, self.highs)[:2]
-        self.last = z
+        z, status = self.search(problem, self._left())[:2]
         # DAQP's costs lack another constant, so they can't be ranked against this one.
         return Plan(z, status, np.inf if z is None or self.daqp else unit * problem.cost(z))
 
     def _least_violating(self, p: np.ndarray, shifts: np.ndarray | None) -> Plan:
         """Find the least violation, widen the bounds by it, and take the cheapest plan within."""
-        program, count = self.program, len(self.program.bounded_places)
-        weights = limit_weights(program, p)[program.bounded_places]
+        program, count = self.program, len(self.program.elastic_limits)
+        weights = limit_weights(program, p)[program.elastic_limits]
         problem = least_violation(with_slacks(self._limits(p, shifts), np.arange(count), weights))
         # The relaxation is much quicker, and its violation is the least if integers can match it.
         for integral in (False, True) if program.binary.any() else (False,):
@@ -86,7 +83,7 @@ class LinearPlanner:
                 return Plan(None, "time_limit" if verdict == "time_limit" else "failed")
             violation = safest[-2 * count :].reshape(2, -1).sum(0)
             wider = np.zeros((2, program.matrix.shape[0])) + (0.0 if shifts is None else shifts)
-            wider[:, program.state_rows] = np.outer([-1, 1], violation + NEGLIGIBLE / 10)
+            wider[:, program.elastic_rows] = np.outer([-1, 1], violation + NEGLIGIBLE / 10)
             plan = self._solve(p, wider, self._left().seconds)
             if plan.variables is not None or plan.status != "infeasible":
                 break

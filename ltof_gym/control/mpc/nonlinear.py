@@ -20,7 +20,7 @@ class NonlinearPlanner:
     def __init__(self, program: HorizonProgram, seconds: float) -> None:
         self.program, n = program, program.system.n_states
         limits = np.flatnonzero(program.held & (np.arange(program.held.shape[1]) >= n))
-        self.soft_limits = np.concatenate([program.bounded_places, limits])
+        self.soft_limits = np.concatenate([program.elastic_limits, limits])
         self.n_slacks, self.p = len(self.soft_limits), np.empty(0)
         # A state with two bounds has a row for each. Its slack eases both.
         rows = np.arange(program.n_controls, program.matrix.shape[0])
@@ -49,6 +49,9 @@ class NonlinearPlanner:
             lower[columns] = upper[columns] = values
         row = np.concatenate([p, [self.scale], self.weights[self.soft_limits]])
         found = self.ipopt.best(row, self.starts, lbx=lower, ubx=upper)
+        if found.status == "failed" and np.isfinite(found.x).all():
+            # Its iterates can circle a kink. A fresh barrier from there usually settles.
+            found = self.ipopt.attempt(row, found.x, lbx=lower, ubx=upper)
         if not np.isfinite(found.x).all():
             return Plan(None, "failed")
         if fixed is None:
@@ -101,9 +104,9 @@ class NonlinearPlanner:
         cost += ops.matvec(program.switching, both)[0, 0]
         cost = cost / scale + PENALTY * (slack * weights).sum()
 
-        rows, n_bounded = ops.matvec(program.matrix, z)[0], len(program.bounded_places)
+        rows, n_bounded = ops.matvec(program.matrix, z)[0], len(program.elastic_limits)
         give = np.zeros(len(rows), dtype=object)
-        give[program.state_rows] = slack[:n_bounded]
+        give[program.elastic_rows] = slack[:n_bounded]
         # A locked input meets its rows with equality, and an interior-point method needs room.
         inequalities = [
             sign * (rows[kept] - ops.matvec(side[kept], p[None])[0]) - give[kept] - 1e-9

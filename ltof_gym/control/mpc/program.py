@@ -22,9 +22,11 @@ class HorizonProgram:
     ----------
     n_controls : int
         How many entries of `z` are not states. The first rows of `matrix` are their bounds.
+    stages : ndarray of int, of shape (horizon, any)
+        Where each step's input variables are in `z`. Those of `encoding` come first.
     binary : ndarray of bool, of shape (n_controls,)
-    state_rows : slice
-        The rows that bound states. `bounded_places` gives the place of each in `held`, flattened.
+    elastic_rows : slice
+        The rows that may be violated. `elastic_limits` gives their flat indices in `held`.
     held : ndarray of bool, of shape (horizon + 1, n_states + n_constraints)
         Which limits hold at each step. Those that no action enters hold from the next state on.
     actions, states, signals : sparse matrix
@@ -42,7 +44,7 @@ class HorizonProgram:
         n_locks = horizon * len(code.switches)
         n_derived = m + 2 * n_locks if system.n_memory else 0
         self.columns = sparse.identity(self.size + self.layout.size + n_derived + 1, format="csr")
-        stages = self._stages = np.arange(self.n_controls).reshape(horizon, width)
+        stages = self.stages = np.arange(self.n_controls).reshape(horizon, width)
         self.variables = self.columns[stages[:, :m].ravel()]
         self.rises = self.columns[stages[:, m:].ravel()]
         self.derived = self.columns[self.size + self.layout.size : -1]
@@ -59,6 +61,7 @@ class HorizonProgram:
         self._rows: list[tuple[sparse.csr_matrix, ...]] = []
         self._bound_variables(stages)
         self._bound_states(horizon if terminal_bounds else max(horizon - 1, 1))
+        self._limit_formulas()
         self._limit_inputs()
         self.switching = sparse.csr_matrix((1, self.columns.shape[0]))
         if system.n_memory:
@@ -88,15 +91,7 @@ class HorizonProgram:
         """The entries of `z` that hold the integer inputs of the first steps, and their values."""
         code, n = self.encoding, self.system.n_inputs
         shares = (integers[:, code.owner[n:] - n] - code.start[n:]) / code.gap[n:]
-        return self._stages[: len(integers), n : code.size], np.minimum(np.maximum(shares, 0), 1)
-
-    def shifted(self, variables: np.ndarray | None, width: int) -> np.ndarray | None:
-        """A start of `width` entries for the next step: a plan's binaries one step on, else NaN."""
-        if variables is None or not self.binary.any():
-            return None
-        later = np.vstack([self._stages[1:], self._stages[-1:]]).ravel()
-        start = np.where(self.binary, variables[later], np.nan)
-        return np.pad(start, (0, width - len(start)), constant_values=np.nan)
+        return self.stages[: len(integers), n : code.size], np.minimum(np.maximum(shares, 0), 1)
 
     def each(self, matrix: np.ndarray) -> sparse.csr_matrix:
         """Applies `matrix` at each step."""
@@ -137,12 +132,15 @@ class HorizonProgram:
         scale = self.each(np.diag(1 / system.scales.state))[kept]
         sides = (scale @ self.scheduled(side) for side in (system.lower, system.upper))
         self._add(scale @ self.states, *sides)
-        self.state_rows = slice(self.n_controls, self.n_controls + len(kept))
+        self.elastic_rows = slice(self.n_controls, self.n_controls + len(kept))
         ahead = np.concatenate([np.ones(n, bool), system.state_only_constraints])
         steps = np.arange(self.horizon + 1)[:, None]
         self.held = np.where(ahead, (steps > 0) & (steps <= n_steps), steps < self.horizon)
-        self.bounded_places = (kept // n + 1) * len(ahead) + kept % n
+        self.elastic_limits = (kept // n + 1) * len(ahead) + kept % n
         self.limit_scales = np.concatenate([system.scales.state, system.constraint_scales])
+
+    def _limit_formulas(self) -> None:
+        """Add further rows that may be violated, where the plant's constraints have matrices."""
 
     def _limit_inputs(self) -> None:
         code, inputs = self.encoding, self.system.actions.inputs
@@ -194,3 +192,13 @@ def require_size(n_variables: int) -> None:
             f"This MPC problem has {n_variables:,} variables, and the limit is "
             f"{MAX_VARIABLES:,}. Shorten the horizon, or use fewer levels."
         )
+
+
+def is_convex(hessian: np.ndarray) -> bool:
+    """Whether a Hessian is semidefinite, in any units. One that is not finite fails later."""
+    sizes = np.sqrt(np.abs(hessian).max(1))
+    sizes[sizes == 0] = 1.0
+    return (
+        not np.isfinite(hessian).all()
+        or np.linalg.eigvalsh(hessian / np.outer(sizes, sizes))[0] > -1e-9
+    )

@@ -32,7 +32,8 @@ SMALL_LP = 20_000
 class Highs:
     """Solves programs that share a matrix, each from scratch, so that none affects the next."""
 
-    def __init__(self) -> None:
+    def __init__(self, **options: Any) -> None:
+        self.options = options
         self.model: Any = None
         self.loaded: Instance | None = None
 
@@ -63,7 +64,7 @@ class Highs:
             self.is_long = self.is_search or rows.nnz >= SMALL_LP
             # Each thread that runs HiGHS starts a pool of its own, and rows are shared out already.
             own = {"threads": 1} if self.is_long else {"presolve": "off"}
-            for option, value in (OPTIONS | own).items():
+            for option, value in (OPTIONS | own | self.options).items():
                 model.setOptionValue(option, value)
             entries = rows.nnz, rows.indptr, rows.indices, rows.data
             steps = [model.addVars(n, *problem.box), model.addRows(m, *problem.sides, *entries)]

@@ -10,11 +10,12 @@ import time
 
 import numpy as np
 
+from ltof_gym.control.mpc.extensions import least_violation, with_slacks
 from ltof_gym.control.mpc.piecewise.atoms import STRICT
 from ltof_gym.control.mpc.piecewise.program import MAX_BOUND, PiecewiseProgram
 from ltof_gym.control.mpc.plan import NEGLIGIBLE, Plan, limit_weights, roll_out
-from ltof_gym.control.mpc.slacks import least_violation, with_slacks
-from ltof_gym.solvers import dispatch, small_search
+from ltof_gym.control.mpc.search import HorizonSearch
+from ltof_gym.solvers import small_search
 from ltof_gym.solvers.equilibration import with_unit_cost
 from ltof_gym.solvers.instance import Instance, Limits
 
@@ -27,20 +28,19 @@ class PiecewisePlanner:
 
     def __init__(self, program: PiecewiseProgram, limits: Limits, relax: bool) -> None:
         self.program, self.limits, self.relax = program, limits, relax
-        self.forget()
+        self.search = HorizonSearch(program)
 
     def forget(self) -> None:
         """Make the next solve independent of the earlier ones."""
-        self.last: np.ndarray | None = None
+        self.search.forget()
 
     def __call__(self, p: np.ndarray, fixed: np.ndarray | None = None, soft: bool = True) -> Plan:
         """See `Planner`. The status is "nonconvex" if the signals make the cost so."""
         self.began, self.p, program = time.perf_counter(), p, self.program
         self.is_whole = not self.relax or (fixed is not None and len(fixed) == program.horizon)
-        if (problem := self._instance(fixed, 0.0)) is None:
+        if not program.is_convex_at(p):
             return Plan(None, "nonconvex")
-        plan = self._exact(problem)
-        self.last = None if self.relax else plan.variables
+        plan = self._exact(self._instance(fixed, 0.0))
         if plan.status != "infeasible" or not soft or not len(program.soft_rows):
             return plan
         # First the least priced violation, then the least cost within it.
@@ -58,11 +58,9 @@ class PiecewisePlanner:
             return Plan(variables, "infeasible", plan.cost, safest.cost)
         return Plan(variables, "failed") if plan.status == "infeasible" else plan
 
-    def _instance(self, fixed: np.ndarray | None, give: float) -> Instance | None:
+    def _instance(self, fixed: np.ndarray | None, give: float) -> Instance:
         program, atoms = self.program, self.program.atoms
-        if (built := program.at(self.p, give)) is None:
-            return None
-        problem, self.ranges = built
+        problem, self.ranges = program.at(self.p, give)
         self.is_bounded = np.abs(self.ranges).max(0, initial=0.0) <= MAX_BOUND
         problem.integrality[:] &= not self.relax
         problem.integrality[atoms.column[atoms.kind == "comparison"]] = True
@@ -75,13 +73,8 @@ class PiecewisePlanner:
         """The optimum, after giving binaries to as few hinges as it takes."""
         atoms = self.program.atoms
         hinges = atoms.kind == "hinge"
-        if (open_ended := ~hinges & ~self.is_bounded).any():
-            if (
-                np.abs(problem.box[0][self.program.size :][: self.program.system.n_states]).max()
-                > 1e3
-            ):
-                return Plan(None, "failed")  # The state is far outside the plant's range.
-            raise self.program.unbounded(open_ended.argmax())
+        if not self.is_bounded[~hinges].all():
+            return self._without_bound(~hinges)
         exact = np.zeros(len(hinges), bool)
         while True:
             plan = self._solve(problem, exact)
@@ -97,8 +90,13 @@ class PiecewisePlanner:
             if not slack.any() or plan.status == "time_limit":
                 return plan
             if not (slack & self.is_bounded).any():
-                raise self.program.unbounded(slack.argmax())
+                return self._without_bound(slack)
             exact |= np.isin(atoms.origin, atoms.origin[slack]) & self.is_bounded
+
+    def _without_bound(self, needed: np.ndarray) -> Plan:
+        """An error if the plant lacks a bound; otherwise this observation is far out of range."""
+        self.program.require_bounds(needed)
+        return Plan(None, "failed")
 
     def _comes_true(self, plan: Plan, is_cost: bool) -> bool:
         """Whether the plant does as well under the plan as the program says."""
@@ -147,5 +145,4 @@ class PiecewisePlanner:
             answer = small_search.search(problem, limits)
             if answer.status == "optimal" or answer.status == "infeasible":
                 return answer.x, answer.status
-        start = self.program.shifted(self.last, len(problem.gradient))
-        return dispatch.solve(problem, limits, start)[:2]
+        return self.search(problem, limits)[:2]
