@@ -102,7 +102,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
     X, y = make_scenarios(home, horizon, disturbances=train, n_samples=n_samples, random_state=0)
     policies = {
         "rule": self_consumption,
-        "MPC": MPCPolicy(home, horizon).fit(),
+        "MPC": MPCPolicy(home, horizon, gap=0.02, time_limit=1).fit(),
         "DPC": DPCPolicy(home, horizon, epochs=epochs, random_state=0).fit(X, y),
     }
     runs, figures = {}, {}

@@ -159,7 +159,7 @@ class ControlSystem(Plant):
             cost_model=cost,
             constraint_model=limits,
             actions=actions,
-            sizes=sizes,
+            vector_sizes=sizes,
             action_names=actions.names,
             price_names=tuple(prices or ()),
             signal_names=signals,

@@ -81,7 +81,7 @@ def _formulas(system: ControlSystem) -> list[Formula]:
 
 def _check_formulas(system: ControlSystem, symbols: bool, everywhere: bool) -> None:
     """Try each formula on plausible rows. Unless `everywhere`, those outside its domain pass."""
-    sizes = system.sizes
+    sizes = system.vector_sizes
     widths = (sizes.states, sizes.inputs, sizes.integers, sizes.disturbances)
     # Shapes come first, because the rows for the other checks are drawn through the dynamics.
     for formula in _formulas(system):
@@ -143,7 +143,7 @@ def _check_structure(system: ControlSystem, signals: np.ndarray) -> None:
     scales = system.scales
     A, B = linearize(system, scales.state_center, scales.action_center, signals)
     A, B = A * scales.state / scales.state[:, None], B * scales.action / scales.state[:, None]
-    if not (B.any() or system.graph("step").depends_on(system.sizes.action_columns).any()):
+    if not (B.any() or system.graph("step").depends_on(system.vector_sizes.action_columns).any()):
         raise ValueError("No input moves any state, so the plant can't be controlled.")
     if system.linear_dynamics and (mode := unreachable_mode(A, B)):
         raise ValueError(

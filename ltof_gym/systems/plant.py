@@ -40,7 +40,7 @@ class Plant(HasConstants):
     constraint_model: Constraints
     actions: ActionSet
 
-    sizes: Sizes
+    vector_sizes: Sizes
     state_names: tuple[str, ...]
     input_names: tuple[str, ...]
     integer_names: tuple[str, ...]
@@ -66,12 +66,13 @@ class Plant(HasConstants):
     #: The usual size of each state and input, which `ControlSystem` derives.
     scales: Any
 
-    n_states = property(lambda self: self.sizes.states)
-    n_inputs = property(lambda self: self.sizes.inputs)
-    n_integers = property(lambda self: self.sizes.integers)
-    n_actions = property(lambda self: self.sizes.actions)
-    n_disturbances = property(lambda self: self.sizes.disturbances)
-    n_signals = property(lambda self: self.sizes.signals)
+    n_states = property(lambda self: self.vector_sizes.states)
+    n_inputs = property(lambda self: self.vector_sizes.inputs)
+    n_integers = property(lambda self: self.vector_sizes.integers)
+    n_actions = property(lambda self: self.vector_sizes.actions)
+    n_disturbances = property(lambda self: self.vector_sizes.disturbances)
+    n_signals = property(lambda self: self.vector_sizes.signals)
+    sizes = cached_property(lambda self: self.vector_sizes)
     n_memory = property(lambda self: len(self.actions.memory_names))
     n_constraints = property(lambda self: self.constraint_model.count)
 
@@ -128,7 +129,7 @@ class Plant(HasConstants):
         if method not in self._derived:
             name = _SOURCES.get(method, "cost" if self.cost_model.formula else "power")
             name = "derivative" if name == "dynamics" and self.integrator else name
-            self._derived[method] = self.sizes.graph(getattr(self, method), name)
+            self._derived[method] = self.vector_sizes.graph(getattr(self, method), name)
         return self._derived[method]
 
     @cached_property
@@ -136,17 +137,17 @@ class Plant(HasConstants):
         """The matrices of `step`, if it is affine."""
         if isinstance(self.dynamics_model, Affine) and not self._overrides("step"):
             return self.dynamics_model
-        return Affine.read(self.step, self.sizes)
+        return Affine.read(self.step, self.vector_sizes)
 
     @cached_property
     def linear_constraints(self) -> Affine | None:
         """The matrices of `constraint_values`, if it is affine."""
-        return Affine.read(self.constraint_values, self.sizes)
+        return Affine.read(self.constraint_values, self.vector_sizes)
 
     @cached_property
     def state_only_constraints(self) -> np.ndarray:
         """Which constraints no action enters. Like state bounds, they are met a step ahead."""
-        return ~self.graph("constraint_values").depends_on(self.sizes.action_columns)
+        return ~self.graph("constraint_values").depends_on(self.vector_sizes.action_columns)
 
     def require_accurate(self, rows: np.ndarray) -> None:
         """Raise an error if `derivative` is integrated badly on these ``[x, action, signals]``."""
