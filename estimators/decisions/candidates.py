@@ -122,8 +122,8 @@ def _linear_rule(task: Task, decider: Decider, name: str, columns: slice) -> Can
     geometry = Geometry(task, layer)
     rule = task.network(name, (), geometry.outputs, inputs)
     training = [repeated(part) for part in task.split(task.X, task.y)[0]]
-    learner = ProjectedLearner(task, layer, rule, geometry)
-    task.train(learner, (training, None), name, steps=150, learning_rate=0.1 / len(chosen.T))
+    learner, rate = ProjectedLearner(task, layer, rule, geometry), 0.2 / len(chosen.T) ** 0.5
+    task.train(learner, (training, None), name, steps=200, learning_rate=rate)
     result = Decider(rule, layer, fit_parameter_model(task), decider.whole or layer.problem)
     return Candidate(result, result)
 

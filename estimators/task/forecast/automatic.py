@@ -36,7 +36,7 @@ class Retransformed(nn.Module):
 
 def fit_linear(task: Task) -> Fit:
     """A ridge regression of the targets as they are."""
-    return fit_blend(task, plain_recipe(task).inputs, unknown(task), reweightings=0)
+    return fit_blend(task, plain_recipe(task).inputs, unknown(task))
 
 
 def fit_automatic(task: Task) -> Fit:
@@ -54,7 +54,7 @@ def fit_automatic(task: Task) -> Fit:
 
     median = applied(transform.inverse, fit.held_out)
     slope = applied(transform.slope, median)
-    bias = fit_blend(task, inputs, (y - median) / slope, [fit_trees], reweightings=0)
+    bias = fit_blend(task, inputs, (y - median) / slope, [fit_trees], of_errors=True)
     model = Retransformed(fit.model, transform, bias.model)
     description = f"{fit.description}, on the {NAMES[transform.power]} of y"
     fits = [Fit(model, median + slope * bias.held_out, fit.judged, description)]
@@ -66,6 +66,6 @@ def fit_automatic(task: Task) -> Fit:
 
 
 def _fit_all(task: Task, recipe: Recipe, targets: np.ndarray) -> Fit:
-    fit = fit_blend(task, recipe.inputs, targets, [fit_networks, fit_trees])
+    fit = fit_blend(task, recipe.inputs, targets, [fit_networks, fit_trees], reweightings=2)
     shared = "" if recipe.own is None else ", shared by the items"
     return fit._replace(description=fit.description + shared)

@@ -22,8 +22,7 @@ MemberFitter: TypeAlias = Callable[[Task, Residuals, list[Member]], Member]
 MIN_ROWS = 64
 #: A member must lower the error by this share of it (or of what is explained, if that is less),
 #: and by this many standard errors.
-MIN_GAIN, MIN_EVIDENCE = 0.01, 1.5
-REWEIGHTINGS = 2
+MIN_GAIN, MIN_EVIDENCE = 0.01, 1.0
 
 
 class Blend(nn.Module):
@@ -69,11 +68,17 @@ def fit_blend(
     inputs: Inputs,
     targets: np.ndarray,
     fitters: Sequence[MemberFitter] = (),
-    reweightings: int = REWEIGHTINGS,
+    *,
+    reweightings: int = 0,
+    of_errors: bool = False,
 ) -> Fit:
-    """Stacked regression of `targets`, with non-negative weights on out-of-fold estimates."""
+    """Stacked regression of `targets`, with non-negative weights on out-of-fold estimates.
+
+    With `of_errors` the targets come from another fit's held-out errors, and all folds share
+    their mean. A fold's own mean leans away from its block, and would do so a second time.
+    """
     design, centre, scale = inputs.design(targets)
-    ridge = fit_ridge(design, reweightings)
+    ridge = fit_ridge(design, reweightings, same_mean=of_errors)
     held_out = design.out_of_fold(ridge.predict)
     terms: list[nn.Module] = [affine(ridge.coefficients[-1], ridge.intercepts[-1])]
     names, errors = ["ridge"], design.targets[design.judged] - held_out

@@ -116,7 +116,9 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
     power = min(NOVELTY_POWERS, key=lambda power: laplace_loss(scales * distances**power))
     scales = scales * distances**power
     roots = np.sqrt(sizes / scales)
-    root = fit_blend(task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], 0)
+    root = fit_blend(
+        task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], of_errors=True
+    )
     scales *= root.held_out.clip(LEAST_ROOT) ** 2
     size = shares @ (sizes / scales)
     task.report(spread=root.description)

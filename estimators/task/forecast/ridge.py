@@ -70,13 +70,15 @@ class Ridge:
         return self.design.features[rows] @ self.coefficients[model] + self.intercepts[model]
 
 
-def fit_ridge(design: Design, reweightings: int = 0) -> Ridge:
+def fit_ridge(design: Design, reweightings: int = 0, same_mean: bool = False) -> Ridge:
     """Adaptive ridge: each reweighting eases the penalty on features with large coefficients.
 
-    That tends towards the group lasso, and is kept only while it lowers the held-out error.
+    That tends towards the group lasso, and is kept only while it lowers the held-out error. With
+    `same_mean`, every fold's model passes through the mean of all rows.
     """
     fitted = [Moments.of(design, rows) for rows in design.fitted]
     judged = [Moments.of(design, rows, fitted[k]) for k, (_, rows) in enumerate(design.folds)]
+    means = fitted[-1:] * len(fitted) if same_mean else fitted
     shares = np.array([design.weights[rows].sum() for _, rows in design.folds])
     relevances, best, least = [np.ones(design.features.shape[1])] * len(fitted), None, np.inf
     for _ in range(reweightings + 1):
@@ -86,7 +88,7 @@ def fit_ridge(design: Design, reweightings: int = 0) -> Ridge:
             break
         # Among equal losses, as when the rows are too few to tell, the least penalty wins.
         slopes = [path.coefficients(PENALTIES[losses.argmin()]) for path in paths]
-        intercepts = [rows.y - rows.x @ slope for rows, slope in zip(fitted, slopes, strict=True)]
+        intercepts = [rows.y - rows.x @ slope for rows, slope in zip(means, slopes, strict=True)]
         best, least = Ridge(slopes, intercepts, relevances, design), losses.min()
         relevances = [_relevance(*pair) for pair in zip(slopes, relevances, strict=True)]
     assert best is not None
