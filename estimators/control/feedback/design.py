@@ -174,7 +174,8 @@ def _compensation(
         limited, priced = (system.graph(name) for name in ("constraint_values", "formula_cost"))
         for column in range(len(reads)):
             reads[column] = limited.depends_on([column]).any() or (
-                column not in system.sizes.action_columns and priced.depends_on([column]).any()
+                column not in system.vector_sizes.action_columns
+                and priced.depends_on([column]).any()
             )
     tracked, signals = np.diag(system.Q) > 0, np.zeros(system.n_signals)
     bounded = np.isfinite(system.lower(signals)) | np.isfinite(system.upper(signals))
