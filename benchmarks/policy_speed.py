@@ -81,9 +81,15 @@ def step_times(epochs: int | None) -> None:
     system = building()
     policy = DPCPolicy(system, HORIZON, epochs=epochs, random_state=0)
     policy.fit(*make_scenarios(system, HORIZON, random_state=0))
-    solver = MPCPolicy(system, HORIZON, relax=True).fit().compile()
+    mpc: Any = MPCPolicy(system, HORIZON, relax=True).fit().compile()
+    relaxation = mpc._planner().planner
+
+    def solver(row: np.ndarray) -> Any:
+        """One warm relaxed QP: the least that any MPC must do."""
+        return relaxation(mpc.program.parameters(row))
+
     rows = closed_loop_rows(policy.compile())
-    cases: list[Any] = [(solver, closed_loop_rows(solver)), (policy.compile(), rows)]
+    cases: list[Any] = [(solver, closed_loop_rows(mpc)), (policy.compile(), rows)]
     cases.append((policy.predict, rows[:, None]))
     # They take turns, so that a busy spell slows them alike.
     rounds = [[microseconds(step, list(inputs)) for step, inputs in cases] for _ in range(3)]

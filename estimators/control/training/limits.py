@@ -4,12 +4,16 @@ import numpy as np
 
 from estimators.control.network.options import Situation
 from estimators.control.network.units import PolicyScaling
+from estimators.control.training.scenarios import Scenarios
 from ltof_gym import ops
 from ltof_gym.ops import Array
-from ltof_gym.systems import ControlSystem
 
-#: Training narrows the limits of states by this share of their scale.
-MARGIN = 0.005
+#: Training narrows the limits of states by this share of their scale, unless the next state is
+#: uncertain. The policy must then learn its own margin, as the real safety step keeps none.
+MARGIN = 0.002
+#: A state's scale counts as at most this many times the spread of the states that are reached.
+WIDEST = 4.0
+SAMPLE_ROWS = 256
 #: Past this share, a deeper violation costs ever less extra. Deep ones are mostly unavoidable, and
 #: at the full price their gradient drowns all else.
 DEEP = 0.1
@@ -26,38 +30,29 @@ class PricedLimits:
 
     Parameters
     ----------
-    system : ControlSystem
+    scenarios : Scenarios
     units : PolicyScaling
     curvature : ndarray of shape (n_actions, n_actions)
         The metric in which `shield` moves the action least.
-    x, action, signals : ndarray
-        Rows that the plant meets, over which the slacks' slopes are averaged.
     """
 
-    def __init__(
-        self,
-        system: ControlSystem,
-        units: PolicyScaling,
-        curvature: np.ndarray,
-        x: np.ndarray,
-        action: np.ndarray,
-        signals: np.ndarray,
-    ) -> None:
-        self.system, n = system, system.n_inputs
+    def __init__(self, scenarios: Scenarios, units: PolicyScaling, curvature: np.ndarray) -> None:
+        system = self.system = scenarios.system
+        n, (x, action, signals) = system.n_inputs, scenarios.sample(SAMPLE_ROWS)
         sides = (system.lower, system.upper)
         self.low, self.high = (np.flatnonzero(np.isfinite(b.offset)).tolist() for b in sides)
         bounded, of_states = self.low + self.high, np.zeros(0, bool)
-        scales, prices = (
-            system.scales.given(signals).state[bounded],
-            units.violation_prices[bounded],
+        sizes = np.minimum(
+            system.scales.given(signals).state, WIDEST * units.state_scale[: x.shape[1]]
         )
+        scales, prices = sizes[bounded], units.violation_prices[bounded]
         if system.n_constraints:
             of_states = system.state_only_constraints
             scales = np.concatenate([scales, system.constraint_scales])
             prices = np.concatenate([prices, system.constraint_prices(signals)])
         self.of_states, self.scales, self.prices = of_states, scales, prices * scales / units.cost
         # Constraints on the action may leave it a single value, and so have no margin to give.
-        narrowed = np.array([True] * len(bounded) + [*of_states], bool)
+        narrowed = np.array([True] * len(bounded) + [*of_states], bool) & scenarios.is_certain
         self.margins, self.onsets = np.where(narrowed, [[MARGIN], [MARGIN]], [[1e-6], [-1e-6]])
 
         def slack(moved: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from estimators.control.training.scenarios import Stretch
 #: A loop this many scales from the centre counts less, and at twice that it starts anew.
 FAR = 8.0
 #: The range of the weight with which a second scenario's signals are mixed into a loop's.
-MIXED = (-0.3, 0.5)
+MIXED = (-0.6, 0.7)
 #: The share of loops that go on from the rival option, which shows the states after a mistake.
 EXPLORED = 0.1
 

@@ -23,7 +23,7 @@ BATCH_SIZE, UPDATES_PER_EPOCH = 256, 50
 ROLLOUT_STEPS = (12, 48)
 #: Epochs and learning rate where the regulator is right but for bounds and integers, and where
 #: prices, equipment limits or nonlinearity leave much more to learn.
-SHORT_TRAINING, LONG_TRAINING = (9, 2e-2), (28, 1.5e-2)
+SHORT_TRAINING, LONG_TRAINING = (9, 2e-2), (24, 1.5e-2)
 #: The most seconds that a fit takes by default, and the share of a budget that training gets.
 MAX_SECONDS, TRAINING_SHARE = 85.0, 0.85
 
@@ -104,9 +104,7 @@ class Trainer:
         task, scenarios, loop = self.task, self.scenarios, self._loop(parts)
         # Without continuous inputs nothing is backpropagated, which pays for a larger batch.
         cheap = isinstance(loop.network.head, OptionHead) and not task.system.n_inputs
-        usual = (
-            BATCH_SIZE * (1 + 2 * cheap) * ROLLOUT_STEPS[0] // max(self.n_steps, ROLLOUT_STEPS[0])
-        )
+        usual = BATCH_SIZE * (1 + cheap) * ROLLOUT_STEPS[0] // max(self.n_steps, ROLLOUT_STEPS[0])
         size, updates = task.batch_size or max(usual, BATCH_SIZE // 2), UPDATES_PER_EPOCH
         if task.epochs is not None:
             one_pass = len(scenarios.training_rows) * scenarios.n_steps / (size * self.n_steps)

@@ -14,7 +14,8 @@ from ltof_gym.systems.series import windows
 #: Steps that a scenario lasts beyond its first preview, where the data do not say.
 CHAINED_STEPS = 120
 MAX_ROWS = 8_000
-#: The last rows are held out: this share of them, and at most this many.
+#: The first rows are held out, since a log's latest are the most like what is to come: this
+#: share of them, and at most this many.
 VALIDATION_SHARE, VALIDATION_ROWS = 0.1, 256
 #: Of those, no more are run than this over the squared number of states.
 VALIDATION_WORK = 2e7
@@ -78,6 +79,12 @@ class Scenarios:
         )
         stride = math.ceil(len(held_out) * system.n_states**2 / VALIDATION_WORK)
         self.training_rows, self.validation_rows = training, held_out[::stride]
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether the model and the preview say exactly what the next state will be."""
+        misreads = self.errors is not None and bool(self.errors[:, 0].any())
+        return not (misreads or len(self.noise) or self.plants != (self.system,))
 
     @property
     def condition_widths(self) -> list[int]:
@@ -173,13 +180,15 @@ class Scenarios:
 
 
 def _split(futures: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """The training rows and the last ones, less those before which run on into the last."""
+    """The training rows, less those that begin within the held-out ones; and the held-out rows."""
     rows, length = np.arange(len(futures)), futures.shape[1]
-    first = len(rows) - min(VALIDATION_ROWS, int(VALIDATION_SHARE * len(rows)))
-    if first == len(rows):
+    count = min(VALIDATION_ROWS, int(VALIDATION_SHARE * len(rows)))
+    if not count:
         return rows, rows
-    near = rows[max(first - length, first // 2) : first]
-    opening = futures[first, : max(horizon, 4)]
-    overlaps = (windows(futures[near], len(opening)) == opening).all((2, 3)).any(1)
-    end = near[overlaps].min(initial=first) if futures.size else first
-    return rows[: max(end, 1)], rows[first:]
+    near, width = rows[count : min(count + length, len(rows) // 2)], max(horizon, 4)
+    # Padded, so that a row which begins in the very last steps is matched on those alone.
+    held = np.pad(futures[count - 1], ((0, width - 1), (0, 0)), constant_values=np.nan)
+    seen = windows(held[None], width)
+    overlaps = ((seen == futures[near, None, :width]) | np.isnan(seen)).all((2, 3)).any(1)
+    skipped = int(np.logical_and.accumulate(overlaps).sum()) if futures.size else 0
+    return rows[count + skipped :], rows[:count]

@@ -18,7 +18,6 @@ from ltof_gym.systems.transition import MAX_TRACED_SIZE
 
 #: The unit-free state at which a loop that runs away is held, and the cost of each such step.
 LOST = 1e3
-SAMPLE_ROWS = 256
 
 
 class Outcome(NamedTuple):
@@ -43,7 +42,7 @@ class Step:
         system = self.system = scenarios.system
         self.scenarios, self.units, self.head = scenarios, network.units, network.head
         curvature = network.head.curvature.cpu().numpy()
-        self.limits = PricedLimits(system, self.units, curvature, *scenarios.sample(SAMPLE_ROWS))
+        self.limits = PricedLimits(scenarios, self.units, curvature)
         self.shielded = safety and bool(self.limits.moves.any())
         n, m = len(self.units.state_scale), system.n_actions
         offsets = self.head.offsets.out_features if isinstance(self.head, OptionHead) else 0
