@@ -186,9 +186,10 @@ class DPCPolicy(LearnedPolicy):
             raise ValueError(f"plants must be a list of at most {MAX_PLANTS} systems.")
         for index, plant in enumerate(plants or ()):
             require_formulas(plant)
-            if plant.sizes != system.sizes:
+            if plant.vector_sizes != system.vector_sizes:
                 raise ValueError(
-                    f"plants[{index}] has {plant.sizes}, but the system {system.sizes}."
+                    f"plants[{index}] has {plant.vector_sizes}, "
+                    f"but the system has {system.vector_sizes}."
                 )
             require_same_order(system, plant, f"plants[{index}]")
         if noise is not None:

@@ -164,7 +164,9 @@ def test_forecast_errors_buy_a_margin_that_the_safety_step_leaves_alone():
     rng = np.random.default_rng(0)
     outdoor = room().sample_signals(700, rng)
     told = outdoor + rng.normal(size=outdoor.shape)
-    X, y = make_scenarios(room(), 2, disturbances=outdoor[:500], forecasts=told[:500], random_state=0)
+    X, y = make_scenarios(
+        room(), 2, disturbances=outdoor[:500], forecasts=told[:500], random_state=0
+    )
     policy = DPCPolicy(room(), 2, epochs=3, batch_size=48, random_state=0).fit(X, y)
     run = simulate(room(), policy, outdoor[500:], [20.2], forecasts=told[500:])
     assert run.violation_share < 0.15

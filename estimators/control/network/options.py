@@ -84,7 +84,7 @@ class OptionHead(nn.Module):
             return
         with suppress(ValueError):  # A formula without a graph has no structure to read.
             self.kinks = Kinks(system, self.units.action_scale[: system.n_inputs])
-            graph, columns = system.graph("step"), system.sizes.action_columns
+            graph, columns = system.graph("step"), system.vector_sizes.action_columns
             alone = graph.depends_on(columns) & ~graph.depends_on(columns[: system.n_inputs])
             bounded = np.isfinite(system.lower.offset) | np.isfinite(system.upper.offset)
             if safety and len(self.ends) == 1:
