@@ -1,5 +1,7 @@
 """The default method for linear and mixed-integer programs."""
 
+import time
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -9,7 +11,7 @@ from estimators.feasibility.search.layer import Search
 from estimators.feasibility.search.linearization import linearization
 from estimators.feasibility.search.router import Router, router
 from estimators.feasibility.search.routes import Guess, solve_surely
-from estimators.feasibility.search.validation import FIRST_ROWS, is_late
+from estimators.feasibility.search.validation import FIRST_ROWS, halfway
 from estimators.methods.base import Method
 from estimators.task.task import Task
 from estimators.training.learner import Learner
@@ -87,7 +89,7 @@ class _Imitation(Learner):
 
 def _labelled(routes: Router, rows: np.ndarray, share: float) -> list[Tensor]:
     """The features and decisions of as many `rows` as this share of the work allows."""
-    task, teacher, labels = routes.task, routes.teacher, []
+    task, teacher, labels, end = routes.task, routes.teacher, [], halfway(routes.task)
     work = np.clip(LEAST_LABELS * teacher.work, USUAL_WORK, MOST_WORK)
     rows = rows[: max(FIRST_ROWS, int(share * work / max(teacher.work, 1)))]
     size = int(np.clip(1e5 / max(teacher.work, 1), 1, len(rows)))
@@ -95,7 +97,7 @@ def _labelled(routes: Router, rows: np.ndarray, share: float) -> list[Tensor]:
         params = routes.estimates[rows[start : start + size]]
         x = solve_surely(teacher.route, routes.fallback, params, Guess.none(len(params)))[0].x
         labels.append(x[:, : task.problem.n_variables])
-        if is_late(task):
+        if time.perf_counter() > end:
             break
     x = np.vstack(labels)
     # A row with no feasible point teaches the typical decision.

@@ -15,12 +15,14 @@ import torch
 from estimators.feasibility.search.linearization import Linearization, linearization
 from estimators.feasibility.search.routes import Branching, Diving, Guess, Polished, Route, Solving
 from estimators.feasibility.search.validation import (
+    FIRST_ROWS,
     REFERENCE_SHARE,
     SOLVED_ROWS,
     Gap,
     Reference,
     Trial,
     cost_sizes,
+    halfway,
     held_rows,
     is_late,
 )
@@ -72,7 +74,9 @@ class Router:
     @cached_property
     def reference(self) -> Reference:
         task, fallback = self.task, self.fallback
-        seconds = np.clip(task.deadline - time.perf_counter(), 1.0, fallback.seconds)
+        seconds = min(
+            max((halfway(task) - time.perf_counter()) / FIRST_ROWS, 1.0), fallback.seconds
+        )
         gap = REFERENCE_SHARE * min(task.target_gap, 0.01)
         routes: list[Route] = [replace(fallback, gap=gap, nodes=REFERENCE_NODES, seconds=seconds)]
         if self.is_small and self.linear is self.exact:

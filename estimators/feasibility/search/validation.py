@@ -80,10 +80,10 @@ class Reference:
         cls, task: Task, program: ParametricProgram, params: np.ndarray, routes: list[Route]
     ) -> "Reference":
         """Solve the first of `params`, each by the first of `routes` that proves its optimum."""
-        points, work = [], 0.0
+        points, work, end = [], 0.0, halfway(task)
         for row in progress(params[:, None], "solving validation rows"):
             enough = work > (LEAST_WORK if len(points) >= SOLVED_ROWS else MOST_WORK)
-            if (enough and len(points) >= FIRST_ROWS) or (points and is_late(task)):
+            if (enough and len(points) >= FIRST_ROWS) or (points and time.perf_counter() > end):
                 break
             for route in routes:
                 if (found := route.solve(row, Guess.none(1))).proven[0]:
@@ -124,6 +124,11 @@ def report_route(task: Task, route: str, gaps: dict[str, Gap], rows: int) -> Non
     if task.known:
         means = {name: gap.mean for name, gap in gaps.items()}
         task.report(metric="mean gap", validation=means, chosen=route, rows=rows)
+
+
+def halfway(task: Task) -> float:
+    """When a stage that starts now must end, to leave half of `max_seconds` to later ones."""
+    return (time.perf_counter() + task.deadline) / 2
 
 
 def is_late(task: Task) -> bool:
