@@ -12,24 +12,19 @@ from benchmarks import user_models
 from benchmarks.measure import report, seconds_per_call, timed
 from estimators import LtOFRegressor, TwoStageRegressor
 from examples.battery import battery, market
-from examples.newsvendor import Shop
+from examples.newsvendor import study
 from ltof_gym.datasets import make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.problems import Portfolio, from_cvxpy
 
 
 def newsvendor(seeds: list[int]) -> None:
-    """Regret over that of the orders that the true distribution gives."""
+    """Regret over that of the orders that the true distribution gives, and beside scenarios."""
     ratios = []
     for seed in seeds:
-        shop = Shop(seed)
-        problem, history, (X, y) = shop.problem(), shop.days(5_000), shop.days(3_000)
-        kinds = (LtOFRegressor, TwoStageRegressor)
-        models = [kind(problem, random_state=seed).fit(*history) for kind in kinds]
-        orders = [shop.best_orders(X), *(model.predict(X) for model in models)]
-        best, ours, two_stage = (assess(problem, x, y).regret.mean() for x in orders)
-        print(f"seed {seed}: best {best:.1f}, LtOF {ours:.1f}, two-stage {two_stage:.1f}")
-        ratios.append(ours / best)
+        table = study(seed, n_training=5_000, n_test=1_000)
+        print(f"seed {seed}", table.round(1).to_string(na_rep=""), sep="\n")
+        ratios.append(table["regret"]["LtOF"] / table["regret"]["best possible"])
     report("worst regret over the best possible", max(ratios), at_most=1.05)
 
 

@@ -203,7 +203,7 @@ class Router:
             for x in (longest, hindsight)
         )
         solved, costs = ~np.isnan(paid - least), self.exact.cost(longest, params)
-        allowed = REGRET_SHARE * (paid - least).clip(0) + TARGET_SHARE * task.target_gap * abs(
+        allowed = REGRET_SHARE * (paid - least).clip(0) + TARGET_SHARE * self.fallback.gap * abs(
             least
         )
         for budget in budgets[:-1]:
