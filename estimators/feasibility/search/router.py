@@ -74,9 +74,7 @@ class Router:
     @cached_property
     def reference(self) -> Reference:
         task, fallback = self.task, self.fallback
-        seconds = min(
-            max((halfway(task) - time.perf_counter()) / FIRST_ROWS, 1.0), fallback.seconds
-        )
+        seconds = np.clip((halfway(task) - time.perf_counter()) / FIRST_ROWS, 1, fallback.seconds)
         gap = REFERENCE_SHARE * min(task.target_gap, 0.01)
         routes: list[Route] = [replace(fallback, gap=gap, nodes=REFERENCE_NODES, seconds=seconds)]
         if self.is_small and self.linear is self.exact:
@@ -97,13 +95,13 @@ class Router:
         """The route that labels rows for the network: a search that is near enough without it."""
         none = Guess.none(len(self.held))
         trials = self._searches(none, self._short_budgets[-1])
-        return self._fastest(trials) or Trial(self.fallback, Gap(np.nan, 0.0), self.reference.work)
+        return self._fastest(trials) or Trial(self.fallback, Gap(np.nan, 0.0), self._solver_work)
 
     def trials(self, guess: Guess) -> tuple[Trial, list[Trial]]:
         """The fastest route that meets the target, and all that were tried."""
         trials = self._searches(guess, self._least_budget(guess) if self.is_small else 0)
         best = self._fastest(trials)
-        slow = best is None or best.work > max(self.reference.work, CALL_WORK) / 4
+        slow = best is None or best.work > self._solver_work / 4
         if self.has_integers and slow:
             quick = (trial for trial in trials if trial.work < self.reference.work / 10)
             start = min(quick, key=lambda trial: trial.gap.mean, default=None)
@@ -178,6 +176,10 @@ class Router:
         simple &= not (self.exact.matrix_varies or region.integrality.all())
         given = region.given_integers(self.matrices.cost) if simple else None
         return Polished(route, self.exact, given)
+
+    @property
+    def _solver_work(self) -> float:
+        return max(self.reference.work, CALL_WORK)
 
     @property
     def _pivot_work(self) -> float:
