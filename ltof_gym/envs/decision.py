@@ -152,7 +152,8 @@ class DecisionVectorEnv(VectorEnv):
         if self._rows is None or (mode is AutoresetMode.DISABLED and self._ended.any()):
             raise gymnasium.error.ResetNeeded("Call reset before step.")
         actions = as_array(actions, "The actions", (self.num_envs, self.problem.n_variables))
-        played, rewards, info = ~self._ended, np.zeros(self.num_envs), {}
+        played, rewards = ~self._ended, np.zeros(self.num_envs)
+        info: dict[str, Any] = {}
         if played.any():
             rewards[played], results = self._episodes.play(self._rows[played], actions[played])
             for key, values in results.items():

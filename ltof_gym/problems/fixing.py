@@ -18,14 +18,14 @@ def with_fixed(problem: Problem, fixed: np.ndarray) -> Problem:
     if not isinstance(problem, CvxpyProblem):
         return _FormulaFixed(problem, fixed)
     model, free = problem.model, np.flatnonzero(~fixed)
-    old, tape = model.tape, Tape(len(free), problem.n_parameters + np.count_nonzero(fixed))
+    old, tape = model.tape, Tape(len(free), problem.n_parameters + int(fixed.sum()))
     order = np.r_[0, 1 + free, old.parameters, 1 + np.flatnonzero(fixed)]
     columns = tape.replay(old, tape.select(np.argsort(order)))
     varies = tape.depending_on(tape.variables)
     rows = (model.inequalities @ columns, model.equalities @ columns)
     domain = model.lower[free], model.upper[free], model.integrality[free]
-    kept = (part[reads(part, varies) > 0] for part in rows)
-    model = Model(tape, model.cost @ columns, *kept, *domain).simplified()
+    inequalities, equalities = (part[reads(part, varies) > 0] for part in rows)
+    model = Model(tape, model.cost @ columns, inequalities, equalities, *domain).simplified()
     return problem.derived(model, parameters=Layout({"p": (tape.n_parameters,)}), n_known=0)
 
 
@@ -34,8 +34,8 @@ class _FormulaFixed(Problem):
         self.inner, free = inner, ~fixed
         self.order = np.argsort(np.argsort(fixed, kind="stable"))
         super().__init__(
-            np.count_nonzero(free),
-            inner.n_parameters + np.count_nonzero(fixed),
+            int(free.sum()),
+            inner.n_parameters + int(fixed.sum()),
             bounds=(inner.lower[free], inner.upper[free]),
             integrality=inner.integrality[free],
             **inner.settings,

@@ -59,10 +59,9 @@ def allowances(
     for first, rows in ((0, problem.linear_inequalities), (counts[0], problem.linear_equalities)):
         terms[:, first : first + len(rows)] = rows.term_sizes(sizes)
         nonlinear[first : first + len(rows)] = False
-    chosen = np.full(len(x), nonlinear.any())
-    if wanted is not None:
-        chosen = wanted[:, :width][:, nonlinear].any(1)
-    if chosen.any():
+    wanted = np.ones(terms.shape) if wanted is None else wanted[:, :width]
+    chosen = np.flatnonzero(wanted[:, nonlinear].any(1))
+    if len(chosen):
         # Where nothing limits a variable, its unit may be far below that of the largest one.
         steps = problem.tolerance * np.where(np.isfinite(limits), sizes, np.abs(x))
         changes = _changes(problem, x[chosen], params[chosen], steps[chosen])

@@ -116,13 +116,11 @@ class BendersLayer(Layer):
         guesses, raw, params = proposal
         assert params is not None
         x, outcome = np.empty(guesses.shape), np.empty(len(raw), np.int8)
-        for row, forecast in enumerate(np.hstack([raw[:, x.shape[1] :], params])):
+        for row, forecast in enumerate(np.hstack([raw[:, self.problem.n_variables :], params])):
             search = Decomposition(self.method, forecast)
             plans, distance = self.library.nearest(guesses[row])
             # The farther a forecast lies from those that were validated, the surer its route.
-            last = max(
-                self.route, np.searchsorted(self.library.radius * np.array([1, 2]), distance)
-            )
+            last = max(self.route, sum(distance > k * self.library.radius for k in (1, 2)))
             for route in range(len(ROUTES)):
                 self._follow(route, search, plans)
                 if route >= last and search.cost < np.inf:

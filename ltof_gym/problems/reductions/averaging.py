@@ -55,7 +55,7 @@ class Averaging(Reduction[Model]):
             forms = [
                 spread(f, np.repeat(repeated, f.shape[0] // node.size)) for f in node.arguments
             ]
-            common, start = np.count_nonzero(~repeated), tape.width
+            common, start = int((~repeated).sum()), tape.width
             size = common + count * (node.size - common)
             tape.apply(node.operation, *forms, size=size, settings=node.settings)
             results = place[:, node.columns]

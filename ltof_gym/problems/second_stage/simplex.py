@@ -64,12 +64,12 @@ def geometric_scales(
 @compiled
 def solve_blocks(
     pattern: Pattern,
+    run: int,
     entries: np.ndarray,
     costs: np.ndarray,
     sides: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
-    run: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Minimize ``costs @ y`` with ``matrix @ y <= sides`` (or ``==``) and ``lower <= y <= upper``.
 

@@ -55,7 +55,7 @@ class ProgramSolver:
             upper / columns,
         )
         run = run if len(data.matrix) == len(data.linear) == 1 else 1
-        y, multipliers, solved = solve_blocks(self.pattern, *map(np.ascontiguousarray, arrays), run)
+        y, multipliers, solved = solve_blocks(self.pattern, run, *map(np.ascontiguousarray, arrays))
         return Optimum(y * columns, multipliers * rows, solved)
 
     def solve(

@@ -112,7 +112,7 @@ class CvxpyProblem(Problem):
     def with_bounds(self, lower: np.ndarray, upper: np.ndarray) -> Self:
         """This problem with other bounds on its variables."""
         model = replace(self.model, lower=lower, upper=upper)
-        return type(self)(**self.arguments | {"model": model})
+        return type(self)(**dict(self.arguments, model=model))
 
     def derived(
         self, model: Model, variables: Layout | None = None, **changes: Any
@@ -120,7 +120,8 @@ class CvxpyProblem(Problem):
         """The problem of a `model` that was made from this one's, to be minimized."""
         variables = variables or Layout({"x": (model.tape.n_variables,)})
         kept = {"parameters": self.parameters, "convex": self.convex, "n_known": self.n_known}
-        return CvxpyProblem(model, variables, **kept | self.settings | changes)
+        options: dict[str, Any] = kept | self.settings | changes
+        return CvxpyProblem(model, variables, **options)
 
     def split_hinges(self) -> tuple["CvxpyProblem", LinearConstraints]:
         """This problem less its cost's terms ``max(uncertain linear row, 0)``, and those rows."""

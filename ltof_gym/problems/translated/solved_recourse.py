@@ -74,7 +74,7 @@ class SolvedFirstStage(Problem):
         return False
 
     def with_bounds(self, lower: np.ndarray, upper: np.ndarray) -> Self:
-        return type(self)(**self.arguments | {"own": self.own.with_bounds(lower, upper)})
+        return type(self)(self.whole, self.own.with_bounds(lower, upper), self.second, self.prices)
 
     def make_solver(self) -> RowSolver:
         """The solver of both stages at once, since a row's parameters are all given."""

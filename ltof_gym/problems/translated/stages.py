@@ -176,8 +176,9 @@ class FirstStage(CvxpyProblem):
 
     def __init__(self, whole: StagedProblem, model: Model) -> None:
         self.whole = whole
-        options = {name: value for name, value in whole.arguments.items() if name != "recourse"}
-        super().__init__(**options | {"model": model, "variables": _first_layout(whole)})
+        options = dict(whole.arguments, model=model, variables=_first_layout(whole))
+        del options["recourse"]
+        super().__init__(**options)
 
     @property
     def arguments(self) -> dict[str, Any]:
