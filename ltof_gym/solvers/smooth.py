@@ -122,8 +122,10 @@ class SmoothSolver:
         row = np.concatenate([params, units, 1 / sizes])
         # Bounds far beyond the units would scatter the starts where no answer is.
         box = self.box[0] / units, self.box[1] / units
-        near = (np.where(np.abs(side) > 2**BITS, np.copysign(np.inf, side), side) for side in box)
-        usual = [*starting_points(*near, self.n_starts)]
+        lower, upper = (
+            np.where(np.abs(side) > 2**BITS, np.copysign(np.inf, side), side) for side in box
+        )
+        usual = [*starting_points(lower, upper, self.n_starts)]
         given = [x / units for x in known]
 
         def relax(box: Box, parent: np.ndarray | None) -> tuple[np.ndarray | None, Status, float]:

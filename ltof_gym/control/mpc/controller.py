@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from functools import cached_property
 from math import isfinite
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,7 @@ class RecedingHorizon(Specification):
         require_system(system)
         seconds = as_limit(time_limit, "time_limit")
         self.system, self.horizon, self.n_inputs = system, horizon, system.layout(horizon).size
-        if not (isinstance(gap, Real) and 0 <= gap < 1):
+        if not isinstance(gap, int | float | np.number) or not 0 <= gap < 1:
             raise ValueError(f"gap must be a share from 0 to below 1, such as 0.01, not {gap!r}.")
         self.relax, self.terminal_bounds = bool(relax and system.n_integers), bool(terminal_bounds)
         self.seconds, self.gap = seconds if seconds < np.inf else 0.0, float(gap)
@@ -136,7 +135,7 @@ class RecedingHorizon(Specification):
 
     def _planner(self, local: bool = False) -> Planner:
         """This thread's planner, or its `local` one for steps that are not convex."""
-        own = vars(self._threads)
+        own = vars(self._threads).setdefault("planners", {})
         if local not in own:
             program, limits = self.program, Limits(self.seconds or np.inf, self.gap)
             planner: Planner

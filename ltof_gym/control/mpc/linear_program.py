@@ -1,13 +1,12 @@
 """A linear plant's MIQP or MILP over a horizon, whose matrices no observation changes."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from ltof_gym.control.mpc.costs import cost_matrices
 from ltof_gym.control.mpc.program import HorizonProgram, is_convex
-from ltof_gym.control.mpc.quadratic_form import quadratic_form
 from ltof_gym.solvers.instance import Instance
 from ltof_gym.structure import as_sparse
 from ltof_gym.systems import ControlSystem
@@ -68,7 +67,7 @@ class LinearProgram(HorizonProgram):
 
     def _written_cost(self, curvature: np.ndarray) -> sparse.csr_matrix:
         """The same for a cost that has formulas."""
-        stage, final = (form.copy() for form in self.system.derived(_cost_forms))
+        stage, final = (form.copy() for form in self.system.derived(cost_matrices))
         own = slice(self.system.n_states, self.system.n_states + self.system.n_actions)
         stage[own, own] = stage[own, own] - self.system.action_weight + curvature
         return self._steps.T @ sparse.block_diag([*[stage] * self.horizon, final]) @ self._steps
@@ -118,18 +117,12 @@ def has_constant_matrices(system: ControlSystem) -> bool:
         return False
     if not system.has_own_cost:
         return True
-    stage, final = system.derived(_cost_forms)
+    stage, final = system.derived(cost_matrices)
     if stage is None or final is None:
         return False
     n, width = system.n_states, system.n_states + system.n_actions
     rest = stage[:width, :width] - np.diag(np.pad(_hull_weights(system), (n, 0)))
     return is_convex(rest) and is_convex(final[:n, :n])
-
-
-def _cost_forms(system: ControlSystem) -> list[Any]:
-    """The stage and terminal costs as matrices over ``[x, action, signals, 1]``, or `None`."""
-    formulas = system.stage_cost, lambda x, _, signals: system.terminal_cost(x, signals)
-    return [quadratic_form(system.sizes.graph(formula, "cost")) for formula in formulas]
 
 
 def _hull_weights(system: ControlSystem) -> np.ndarray:

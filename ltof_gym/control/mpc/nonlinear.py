@@ -21,7 +21,7 @@ class NonlinearPlanner:
         self.program, n = program, program.system.n_states
         limits = np.flatnonzero(program.held & (np.arange(program.held.shape[1]) >= n))
         self.soft_limits = np.concatenate([program.elastic_limits, limits])
-        self.n_slacks, self.p = len(self.soft_limits), np.empty(0)
+        self.n_slacks, self.starts = len(self.soft_limits), list[np.ndarray]()
         # A state with two bounds has a row for each. Its slack eases both.
         rows = np.arange(program.n_controls, program.matrix.shape[0])
         self.sides = [

@@ -22,7 +22,7 @@ class HorizonProgram:
     ----------
     n_controls : int
         How many entries of `z` are not states. The first rows of `matrix` are their bounds.
-    stages : ndarray of int, of shape (horizon, any)
+    step_columns : ndarray of int, of shape (horizon, any)
         Where each step's input variables are in `z`. Those of `encoding` come first.
     binary : ndarray of bool, of shape (n_controls,)
     elastic_rows : slice
@@ -44,7 +44,7 @@ class HorizonProgram:
         n_locks = horizon * len(code.switches)
         n_derived = m + 2 * n_locks if system.n_memory else 0
         self.columns = sparse.identity(self.size + self.layout.size + n_derived + 1, format="csr")
-        stages = self.stages = np.arange(self.n_controls).reshape(horizon, width)
+        stages = self.step_columns = np.arange(self.n_controls).reshape(horizon, width)
         self.variables = self.columns[stages[:, :m].ravel()]
         self.rises = self.columns[stages[:, m:].ravel()]
         self.derived = self.columns[self.size + self.layout.size : -1]
@@ -91,7 +91,9 @@ class HorizonProgram:
         """The entries of `z` that hold the integer inputs of the first steps, and their values."""
         code, n = self.encoding, self.system.n_inputs
         shares = (integers[:, code.owner[n:] - n] - code.start[n:]) / code.gap[n:]
-        return self.stages[: len(integers), n : code.size], np.minimum(np.maximum(shares, 0), 1)
+        return self.step_columns[: len(integers), n : code.size], np.minimum(
+            np.maximum(shares, 0), 1
+        )
 
     def each(self, matrix: np.ndarray) -> sparse.csr_matrix:
         """Applies `matrix` at each step."""

@@ -21,7 +21,10 @@ class HorizonSearch:
 
     def __init__(self, program: HorizonProgram) -> None:
         code, n = program.encoding, program.system.n_inputs
-        self.columns, self.n_integers = program.stages[:, n : code.size], program.system.n_integers
+        self.columns, self.n_integers = (
+            program.step_columns[:, n : code.size],
+            program.system.n_integers,
+        )
         self.owned = program.each(code.owner[n:] - n == np.arange(self.n_integers)[:, None]).tocsr()
         self.last: np.ndarray | None = None
         self.highs = Highs()

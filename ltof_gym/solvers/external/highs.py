@@ -30,7 +30,10 @@ SMALL_LP = 20_000
 
 
 class Highs:
-    """Solves programs that share a matrix, each from scratch, so that none affects the next."""
+    """Solves programs that share a matrix, each from scratch, so that none affects the next.
+
+    `options` are HiGHS's own, over the defaults.
+    """
 
     def __init__(self, **options: Any) -> None:
         self.options = options

@@ -85,7 +85,7 @@ class PiecewisePlanner:
             else:
                 above = problem.sides[1][atoms.row] - (problem.matrix @ z)[atoms.row]
                 slack = hinges & ~exact & (np.minimum(above, z[atoms.column]) > NEGLIGIBLE)
-                if slack.any() and self._comes_true(plan, is_cost):
+                if slack.any() and self._comes_true(z, plan.cost if is_cost else np.inf):
                     return plan
             if not slack.any() or plan.status == "time_limit":
                 return plan
@@ -98,13 +98,13 @@ class PiecewisePlanner:
         self.program.require_bounds(needed)
         return Plan(None, "failed")
 
-    def _comes_true(self, plan: Plan, is_cost: bool) -> bool:
-        """Whether the plant does as well under the plan as the program says."""
-        program, z = self.program, plan.variables
+    def _comes_true(self, z: np.ndarray, cost: float) -> bool:
+        """Whether the plant does as well under the plan `z` as the program says."""
+        program = self.program
         run = roll_out(program, self.p[None, : program.layout.size], program.decode(z)[None])
         planned = z[program.width :].reshape(2, -1).sum(0) if len(z) > program.width else 0.0
         meets = (run.violations[0, program.soft_limits] <= planned + NEGLIGIBLE).all()
-        return meets and (not is_cost or run.cost[0] <= plan.cost + 1e-8 * self.cost_size)
+        return meets and run.cost[0] <= cost + 1e-8 * self.cost_size
 
     def _solve(self, problem: Instance, exact: np.ndarray) -> Plan:
         """The optimum with binaries for the `exact` hinges, and without the others' upper rows."""

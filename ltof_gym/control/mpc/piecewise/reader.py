@@ -67,7 +67,7 @@ class Reader:
                 return atoms.product(a, b)
             case "div" if not b.keys:
                 return a.times(1 / b.offset)
-            case "div" if b.table:
+            case "div" if b.integer is not None:
                 inverses = [1 / value for value in b.table]
                 return atoms.product(a, Form.tabulated(b.integer, self.steps[b.integer], inverses))
             case "fmax":
