@@ -17,27 +17,28 @@ HORIZON = 30
 PLOTTED_STEPS = 288  # One day.
 
 
-def show(title: str, table: pd.DataFrame) -> None:
+def show(title: str, table: pd.DataFrame) -> pd.DataFrame:
     """Print a table of `compare`, with its short times in microseconds."""
     short = [name for name in ("decision_seconds", "batch_seconds") if name in table]
     table[short] *= 1e6
     table = table.rename(columns={name: name.replace("seconds", "us") for name in short})
     print(f"\n{title}\n{table.to_string(float_format='{:.4g}'.format)}", flush=True)
+    return table
 
 
-def decide(n_samples: int, **training: Any) -> None:
+def decide(n_samples: int, **training: Any) -> pd.DataFrame:
     problem, X, y = make_portfolio(n_samples, feature_depth=4, random_state=0)
     cut = n_samples * 4 // 5
     model = LtOFRegressor(problem, random_state=0, **training).fit(X[:cut], y[:cut])
     table = compare(model, X[cut:], y[cut:], train=None if training else (X[:cut], y[:cut]))
-    show("Portfolio of 50 assets, from features of their returns", table)
+    return show("Portfolio of 50 assets, from features of their returns", table)
 
 
-def control(loads: Any, picture: Path, **training: Any) -> None:
+def control(loads: Any, picture: Path, **training: Any) -> pd.DataFrame:
     system = building()
     X, y = make_scenarios(system, HORIZON, random_state=0)
     policy = DPCPolicy(system, HORIZON, random_state=0, **training).fit(X, y)
-    show("Heated building, in closed loop", compare(policy, disturbances=loads))
+    table = show("Heated building, in closed loop", compare(policy, disturbances=loads))
 
     day = loads[: PLOTTED_STEPS + HORIZON - 1]
     exact = simulate(system, MPCPolicy(system, HORIZON).fit(), day)
@@ -46,9 +47,10 @@ def control(loads: Any, picture: Path, **training: Any) -> None:
     picture.parent.mkdir(parents=True, exist_ok=True)
     axes[0].figure.savefig(picture, dpi=110)
     print(f"\nSaved the closed loop to {picture}")
+    return table
 
 
-def main() -> None:
+def main() -> tuple[pd.DataFrame, pd.DataFrame]:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--loads",
@@ -70,8 +72,8 @@ def main() -> None:
         except (OSError, ValueError) as error:
             parser.error(f"{options.loads}: {error}")
     training = {"epochs": 1} if options.short else {}
-    decide(200 if options.short else 10_000, **training)
-    control(loads, options.output / "closed_loop.png", **training)
+    portfolio = decide(200 if options.short else 10_000, **training)
+    return portfolio, control(loads, options.output / "closed_loop.png", **training)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The code in the README, the manual and the examples runs."""
 
+import importlib
 import re
 import runpy
 import sys
@@ -35,6 +36,28 @@ def test_the_code_on_a_page_runs(page, tmp_path):
 def test_links_lead_to_files(page):
     for target in re.findall(r"\]\((?!https?:|#)([^)#\s]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists(), target
+
+
+def test_the_index_lists_each_public_name_where_it_is():
+    listed = {}
+    for names, module in re.findall(
+        r"^\| (`.*?`) \| `(\S+)` \|", (ROOT / "docs/api.md").read_text(), re.M
+    ):
+        listed.setdefault(module, set()).update(re.findall(r"\w+", names))
+    for name, names in listed.items():
+        module = importlib.import_module(name)
+        assert all(hasattr(module, entry) for entry in names), name
+        public = {
+            entry for entry in getattr(module, "__all__", ()) if callable(getattr(module, entry))
+        }
+        assert public <= names, name
+
+
+def test_the_quickstart_is_near_its_baselines_even_when_it_barely_trains(monkeypatch):
+    portfolio, building = run_example("quickstart", monkeypatch)
+    assert portfolio["feasible"].min() == 1
+    assert portfolio["regret"].iloc[0] < 1.5 * portfolio["regret"].min()
+    assert building["cost"].iloc[0] < 1.5 * building["cost"].min()
 
 
 def run_example(name, monkeypatch):

@@ -1,20 +1,25 @@
 """The control entry points, on plants of each kind and size."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from benchmarks import hybrid_plants
 from benchmarks.control_envs import stepper
 from benchmarks.entry_points.harness import SEED, Case, pendulum
+from benchmarks.logged_plants import logged_plant
 from benchmarks.measure import timed
 from benchmarks.random_plants import random_plant
-from estimators import DPCPolicy, MPCPolicy
+from estimators import Controller, DPCPolicy, MPCPolicy, PlantIdentifier, export_c
 from examples.heat_pump import HeatPump
 from examples.tariff_building import heating_season, tariff_building
 from ltof_gym import simulate
-from ltof_gym.datasets import make_scenarios
+from ltof_gym.datasets import make_scenarios, read_series
 from ltof_gym.envs import ControlEnv
 from ltof_gym.scorers import make_suboptimality_scorer
 from ltof_gym.systems import ControlSystem, building, is_linear
@@ -62,6 +67,11 @@ def measure(
     case.record("scorer, first call", lambda: scorer(policy, X, short), peer=reference, once=True)
     case.record("scorer, cached", lambda: scorer(policy, X, short), peer=reference)
     case.record("ControlEnv.step", stepper(ControlEnv(system, horizon, series)), peer=pendulum())
+    controller = case.record("Controller", lambda: Controller(policy), once=True)
+    reading, preview = X[0, system.measured_states], loads[:horizon]
+    case.record("Controller.step", lambda: controller.step(reading, preview), peer=(PEER, solving))
+    with tempfile.TemporaryDirectory() as folder:
+        case.record("export_c", lambda: export_c(controller, Path(folder, "loop.c")), once=True)
     if is_linear(system):
         case.record_storage(policy)
 
@@ -97,9 +107,31 @@ def heat_pump_task() -> None:
         measure(Case("heat pump", f"horizon {horizon}"), HeatPump(), horizon, 2_000, solves=10)
 
 
+def boiler_task() -> None:
+    for horizon in (3, 30):
+        system = hybrid_plants.boiler(constrained=True).system
+        measure(Case("boiler", f"horizon {horizon}"), system, horizon, 2_000, solves=10)
+
+
+def log_task() -> None:
+    for n_rows in (150, 1_500, 15_000, 150_000):
+        case, plant = Case("log", f"{n_rows:,} rows"), logged_plant(SEED, n_rows)
+        times = pd.date_range("2025-01-01", periods=n_rows, freq="15min")
+        with tempfile.TemporaryDirectory() as folder:
+            plant.log.set_index(times).to_csv(path := Path(folder, "log.csv"))
+            plain = ("pandas.read_csv", partial(pd.read_csv, path, index_col=0, parse_dates=True))
+            log = case.record("read_series", partial(read_series, path), peer=plain)
+        found = PlantIdentifier(plant.system.measured, ["heat"], ["outdoor"])
+        case.record("PlantIdentifier.fit", partial(found.fit, log), once=True)
+        case.record("PlantIdentifier.predict, a row", partial(found.predict, log), rows=n_rows)
+        case.record("make_system", partial(found.make_system, **plant.task))
+
+
 TASKS: dict[str, Callable[[], None]] = {
     "building": building_task,
     "random-plants": random_plants_task,
     "tariff": tariff_task,
     "heat-pump": heat_pump_task,
+    "boiler": boiler_task,
+    "log": log_task,
 }

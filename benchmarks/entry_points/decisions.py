@@ -7,7 +7,9 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 
+from benchmarks import planning_models, recourse_models
 from benchmarks.decision_speed import warm_daqp
 from benchmarks.entry_points.harness import SEED, Case, pendulum
 from benchmarks.measure import seconds_per_call, timed
@@ -126,6 +128,44 @@ def power_flow(rows: int, case: str) -> Any:
     return datasets.make_acopf(case, rows, random_state=SEED)
 
 
+def outages(rows: int, case: str) -> Any:
+    return datasets.make_acopf(case, rows, vary=["branch_status", "gen_cost"], random_state=SEED)
+
+
+def planning() -> None:
+    """Facility location with known parameters, beside the reference solver."""
+    for sites, towns in ((4, 6), (12, 25), (40, 75)):
+        job = planning_models.facilities(np.random.default_rng(SEED), sites, towns)
+        case, test = Case("facilities", f"{job.problem.n_variables:,} variables"), job.test[:5]
+        solving = ("HiGHS", timed(partial(job.problem.solve, test, cache=False))[1] / len(test))
+        model = LtOFRegressor(job.problem, random_state=0)
+        case.record("fit", partial(model.fit, job.train), once=True)
+        case.record("predict, a row", partial(model.predict, test), rows=len(test), peer=solving)
+        case.record("compiled step", partial(model.compile(), test[0]), peer=solving)
+
+
+def tables() -> None:
+    """Depots with recourse, from a table with labels, dates and gaps, beside 100 scenarios."""
+    written, rng = recourse_models.depots(), np.random.default_rng(SEED)
+    problem = written.translated()
+    for rows in (200, 2_000, 20_000):
+        case, (X, y) = Case("recourse from a table", f"{rows:,} rows"), written.outcomes(rows, rng)
+        table = pd.DataFrame(np.where(rng.random(X.shape) < 0.05, np.nan, X)).add_prefix("f")
+        table["day"] = pd.date_range("2000-01-01", periods=rows)
+        table["shop"] = rng.choice(list("abcdef"), rows)
+        peer = TwoStageRegressor(problem, scenarios=100, random_state=0).fit(table, y)
+        solving = ("two-stage", timed(partial(peer.predict, table[:10]))[1] / 10)
+        model = LtOFRegressor(problem, random_state=0)
+        fitting = ("two-stage", peer.fit_seconds_)
+        case.record("fit", partial(model.fit, table, y), peer=fitting, once=True)
+        case.record("predict, a row", partial(model.predict, table), rows=rows, peer=solving)
+        case.record(
+            "compiled step", partial(model.compile(), table.iloc[0].to_dict()), peer=solving
+        )
+        case.record("score, a row", partial(model.score, table[:100], y[:100]), rows=100, once=True)
+        case.record_storage(model)
+
+
 GRIDS = [(300, "case9"), (6000, "case30"), (60_000, "case30"), (6000, "case300")]
 TASKS = {
     "portfolio": partial(task, "portfolio", portfolio, tenfold(6000, 40, 8)),
@@ -133,5 +173,10 @@ TASKS = {
     "nonconvex": partial(task, "nonconvex QP", nonconvex, tenfold(6000, 30, 8)),
     "knapsack": partial(task, "knapsack", knapsack, tenfold(2000, 20, 8)),
     "acopf": partial(task, "AC-OPF", power_flow, GRIDS, known=True),
+    "outages": partial(
+        task, "AC-OPF with outages", outages, [(300, "case30"), (3000, "case118")], known=True
+    ),
+    "planning": planning,
+    "tables": tables,
     "from_cvxpy": translation,
 }
