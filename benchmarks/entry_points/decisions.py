@@ -136,10 +136,11 @@ def planning() -> None:
     """Facility location with known parameters, beside the reference solver."""
     for sites, towns in ((4, 6), (12, 25), (40, 75)):
         job = planning_models.facilities(np.random.default_rng(SEED), sites, towns)
-        case, test = Case("facilities", f"{job.problem.n_variables:,} variables"), job.test[:5]
-        solving = ("HiGHS", timed(partial(job.problem.solve, test, cache=False))[1] / len(test))
-        model = LtOFRegressor(job.problem, random_state=0)
-        case.record("fit", partial(model.fit, job.train), once=True)
+        problem = from_cvxpy(job.model, job.parameters)
+        case, test = Case("facilities", f"{problem.n_variables:,} variables"), job.test[:5]
+        solving = ("HiGHS", timed(partial(problem.solve, test, cache=False))[1] / len(test))
+        model = LtOFRegressor(problem, random_state=0)
+        case.record("fit", partial(model.fit, job.training), once=True)
         case.record("predict, a row", partial(model.predict, test), rows=len(test), peer=solving)
         case.record("compiled step", partial(model.compile(), test[0]), peer=solving)
 

@@ -62,7 +62,8 @@ def _parsed(
     if re.search(_INTERVAL_END, given.iloc[0]):
         text = text.str.replace(_INTERVAL_END, "", regex=True)
     next_day = text.str.contains(" 24:00", regex=False, na=False)
-    text = text.str.replace(" 24:00", " 00:00", regex=False)
+    if next_day.any():
+        text = text.str.replace(" 24:00", " 00:00", regex=False)
     first = text.iloc[0]
     yearless = date_format is None and _YEARLESS.match(first) is not None
     if yearless:

@@ -1,11 +1,15 @@
 """Reading numbers whose decimal mark may be a point or a comma."""
 
 import re
+from functools import cache
+from itertools import compress
 
+import numpy as np
 import pandas as pd
 
 OTHER = {".": ",", ",": "."}
-SPACED_THOUSANDS = "(\\d)[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}](\\d{3})"
+SPACED_THOUSANDS = re.compile("[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}](?<=\\d.)(?=\\d{3})")
+INFINITIES = [sign + word for sign in ("", "+", "-") for word in ("inf", "Inf", "INF", "Infinity")]
 
 
 def _numeral(decimal: str) -> str:
@@ -28,30 +32,51 @@ def as_numbers(
     ``1.250`` and ``1,250`` have two readings. Without `decimal`, the column's other cells settle
     it, or else the other columns do, or else it has the `usual` mark.
     """
-    texts = [column.str.replace("\N{MINUS SIGN}", "-") for column in columns]
-    texts = [text.str.replace(SPACED_THOUSANDS, r"\1\2", regex=True) for text in texts]
-    marked = [pd.Series(text.dropna().unique(), dtype=str) for text in texts]
-    fits = [{mark: cells.str.fullmatch(_numeral(mark)) for mark in OTHER} for cells in marked]
-    proven = [{mark for mark in OTHER if (fit[mark] & ~fit[OTHER[mark]]).any()} for fit in fits]
+    read = [_Cells(column) for column in columns]
+    proven = [cells.proven_marks() for cells in read]
     results = []
-    for column, text, cells, fit, own in zip(columns, texts, marked, fits, proven, strict=True):
+    for cells, own in zip(read, proven, strict=True):
         marks = {decimal} if decimal else own or set().union(*proven)
-        doubtful = cells[fit["."] & fit[","] & cells.str.contains("[.,]")]
-        if not marks and usual and not doubtful.str.contains(OTHER[usual], regex=False).any():
-            marks = {usual}
-        for cell in doubtful[:1] if len(marks) != 1 else ():
+        doubtful = [] if len(marks) == 1 else cells.doubtful()
+        if not marks and usual and not any(OTHER[usual] in cell for cell in doubtful):
+            marks, doubtful = {usual}, []
+        for cell in doubtful[:1]:
             raise ValueError(
-                f"In column {column.name!r}, row {(text == cell).argmax()}, the mark in {cell!r} "
-                "could stand before decimals or thousands. Pass decimal=',' or '.'."
+                f"In column {cells.column.name!r}, row {cells.texts.index(cell)}, the mark in "
+                f"{cell!r} could stand before decimals or thousands. Pass decimal=',' or '.'."
             )
-        mark = max(marks or ".", key=lambda mark: fit[mark].sum())
-        results.append(_converted(column, text, mark, cells[fit[mark]]))
+        results.append(cells.converted(max(marks or ".", key=lambda m: cells.fit(m).sum())))
     return results
 
 
-def _converted(column: pd.Series, text: pd.Series, mark: str, numerals: pd.Series) -> pd.Series:
-    readable = text.isin(numerals) | text.str.lower().isin(["inf", "-inf", "+inf"])
-    plain = text.where(readable).str.replace(OTHER[mark], "").str.replace(mark, ".")
-    numbers = plain.astype(float)  # Unlike to_numeric, exact to the last digit.
-    unread = ~readable & column.notna()
-    return numbers.astype(object).mask(unread, column) if unread.any() else numbers
+class _Cells:
+    """A column's text, and which cells are numerals under each mark."""
+
+    def __init__(self, column: pd.Series) -> None:
+        # One pass over the joined cells is many times faster than a pass for each.
+        joined = "\0".join(column.fillna("")).replace("\N{MINUS SIGN}", "-")
+        self.column, self.joined = column, SPACED_THOUSANDS.sub("", joined)
+        self.texts = self.joined.split("\0")
+        self.fit = cache(self._fit)
+
+    def _fit(self, mark: str) -> np.ndarray:
+        return np.fromiter(map(bool, map(re.compile(_numeral(mark)).fullmatch, self.texts)), bool)
+
+    def proven_marks(self) -> set[str]:
+        """The marks that some cell has and that can only be its decimal mark."""
+        present = [mark for mark in OTHER if mark in self.joined]
+        fits = {mark: self.fit(mark) for mark in OTHER} if present else {}
+        return {mark for mark in fits if (fits[mark] & ~fits[OTHER[mark]]).any()}
+
+    def doubtful(self) -> list[str]:
+        """The cells with two readings."""
+        both = compress(self.texts, self.fit(".") & self.fit(","))
+        return [cell for cell in both if "." in cell or "," in cell]
+
+    def converted(self, mark: str) -> pd.Series:
+        plain = self.joined.replace(OTHER[mark], "").replace(mark, ".").split("\0")
+        readable = self.fit(mark) | self.column.isin(INFINITIES).to_numpy()
+        numbers = pd.Series(np.nan, self.column.index, name=self.column.name)
+        numbers[readable] = list(map(float, compress(plain, readable)))
+        unread = ~readable & self.column.notna()
+        return numbers.astype(object).mask(unread, self.column) if unread.any() else numbers
