@@ -17,6 +17,8 @@ from ltof_gym.solvers.solution import Status
 MAX_VARIABLES, MAX_ROWS = 100, 500
 #: The search gives up after this many nodes times variables cubed: about as long as SCIP needs.
 MAX_WORK = 20_000_000
+#: SCIP's cuts are weak on a dense Hessian, so there the search goes on this many times as long.
+DENSE_PATIENCE = 30
 
 
 def is_small(problem: Instance) -> bool:
@@ -41,5 +43,6 @@ def search(problem: Instance, limits: Limits) -> Answer:
             x, status = clarabel.solve(continuous._replace(box=box), limits)[:2]
         return x, status, np.inf if x is None else problem.cost(x)
 
-    nodes = min(limits.nodes, MAX_WORK // max(n, 30) ** 3)
+    work = MAX_WORK * (DENSE_PATIENCE if 2 * problem.hessian.nnz > n * n else 1)
+    nodes = min(limits.nodes, work // max(n, 30) ** 3)
     return branch_and_bound(relax, problem.box, problem.integrality, limits._replace(nodes=nodes))

@@ -119,7 +119,7 @@ def test_daqp_calls_only_a_proven_optimum_optimal(flag, is_late, status):
 
 def slow_problem(solver):
     """A market split, which takes branch and bound hours, or an indefinite QP."""
-    rng, n = np.random.default_rng(0), 50
+    rng, n = np.random.default_rng(0), 101 if solver == "SCIP" else 50
     weights, c = rng.integers(0, 100, (6, n)), cp.Parameter(n)
     x = cp.Variable(n, boolean=solver != "IPOPT")
     miss = weights @ x - weights.sum(1) // 2
