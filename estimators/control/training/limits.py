@@ -7,10 +7,13 @@ from estimators.control.network.units import PolicyScaling
 from estimators.control.training.scenarios import Scenarios
 from ltof_gym import ops
 from ltof_gym.ops import Array
+from ltof_gym.systems import ControlSystem
 
 #: Training narrows the limits of states by this share of their scale, unless the next state is
 #: uncertain. The policy must then learn its own margin, as the real safety step keeps none.
 MARGIN = 0.002
+#: The share for a limit that the safety step may come too late to keep, unless the user priced it.
+WIDE_MARGIN = 0.03
 #: A state's scale counts as at most this many times the spread of the states that are reached.
 WIDEST = 4.0
 SAMPLE_ROWS = 256
@@ -51,25 +54,22 @@ class PricedLimits:
             scales = np.concatenate([scales, system.constraint_scales])
             prices = np.concatenate([prices, system.constraint_prices(signals)])
         self.of_states, self.scales, self.prices = of_states, scales, prices * scales / units.cost
-        # Constraints on the action may leave it a single value, and so have no margin to give.
-        narrowed = np.array([True] * len(bounded) + [*of_states], bool) & scenarios.is_certain
-        self.margins, self.onsets = np.where(narrowed, [[MARGIN], [MARGIN]], [[1e-6], [-1e-6]])
 
         def slack(moved: np.ndarray) -> np.ndarray:
             return self.slack(x, moved, system.step(x, moved, signals), signals, signals)
 
-        scale, slopes = units.action_scale[:n], np.zeros((len(scales), n))
         with np.errstate(all="ignore"):
-            for index, step in enumerate(0.1 * np.eye(n, system.n_actions) * units.action_scale):
-                rise = slack(action + step) - slack(action - step)
-                slopes[:, index] = np.nan_to_num(rise, posinf=0, neginf=0).mean(0) / 0.2
-        ways = slopes @ np.linalg.inv(curvature[:n, :n] * np.outer(scale, scale))
-        lengths = (ways * slopes).sum(1, keepdims=True)
-        moves = (
-            ways * scale / np.where(np.abs(slopes).sum(1, keepdims=True) > 1e-6, lengths, np.inf)
-        )
-        #: For each limit, the least change of the action that gains one unit of its slack.
-        self.moves = np.pad(moves, ((0, 0), (0, system.n_integers)))
+            steps = 0.1 * np.diag(units.action_scale)
+            rises = np.stack([slack(action + step) - slack(action - step) for step in steps], 2)
+        rises = np.nan_to_num(rises / 0.2, posinf=0, neginf=0)
+        self.moves = _least_moves(rises.mean(0)[:, :n], curvature, units.action_scale)
+
+        # Constraints on the action may leave it a single value, and so have no margin to give.
+        narrowed = np.array([True] * len(bounded) + [*of_states], bool) & scenarios.is_certain
+        priced = np.pad(np.isfinite(system.violation_price[bounded]), (0, len(of_states)))
+        wide = narrowed & ~priced & ~_can_be_kept(system, rises)
+        self.onsets = np.where(wide, WIDE_MARGIN, np.where(narrowed, MARGIN, -1e-6))
+        self.margins, self.aims = np.abs(self.onsets), AIM * MARGIN * (narrowed & ~wide)
 
     def slack(self, x: Array, action: Array, after: Array, now: Array, later: Array) -> Array:
         """The slack of each limit in a step from `x` to `after`, under its two steps' signals."""
@@ -107,7 +107,7 @@ class PricedLimits:
         Without it, a policy would pay to keep clear of limits that it can safely ride.
         """
         system, (x, memory, now, later) = self.system, known
-        shifts = ops.like(AIM * self.onsets.clip(0), x)
+        shifts = ops.like(self.aims, x)
 
         def slack(tried: Array) -> Array:
             return self.slack(x, tried, system.step(x, tried, now), now, later) - shifts
@@ -120,3 +120,19 @@ class PricedLimits:
         return system.actions.limit(
             action + ops.where(gained > 0, length, 0.0)[:, None] * move, memory
         )
+
+
+def _least_moves(slopes: np.ndarray, curvature: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """For each limit, the least change of the continuous inputs that gains one unit of slack."""
+    n = slopes.shape[1]
+    ways = slopes @ np.linalg.inv((curvature * np.outer(scale, scale))[:n, :n])
+    lengths = np.where(np.abs(slopes).sum(1) > 1e-6, (ways * slopes).sum(1), np.inf)
+    return np.pad(ways * scale[:n] / lengths[:, None], ((0, 0), (0, len(scale) - n)))
+
+
+def _can_be_kept(system: ControlSystem, slopes: np.ndarray) -> np.ndarray:
+    """Which limits an input can always act on at once, by `slopes` of (rows, limits, actions)."""
+    actions, acts = system.actions, np.abs(slopes) > 1e-9
+    dwells = np.pad(np.maximum(actions.min_on, actions.min_off) > 1, (system.n_inputs, 0))
+    free = np.isinf(actions.ramp_limits) & ~dwells
+    return acts.any((0, 2)) if free.all() else (acts.all(0) & free).any(1)

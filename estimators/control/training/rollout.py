@@ -21,6 +21,9 @@ class ClosedLoop:
         self.system, self.scenarios = scenarios.system, scenarios
         self.step = Step(network, scenarios, safety)
         self.network = network.to(scenarios.starts.device)
+        # A regulator that is right but for its limits needs no help to leave them.
+        helped = isinstance(network.head, OptionHead) or not scenarios.is_certain
+        self.frees = helped and self.system.n_inputs > 0
         self.starts = network.states(scenarios.starts).float()
 
     def run(
@@ -39,7 +42,7 @@ class ClosedLoop:
             nudge = zeros
             if not costs and bonus is not None:
                 command[1] = command[1] + bonus
-            if not costs and zeros.numel() and torch.is_grad_enabled():
+            if not costs and self.frees and torch.is_grad_enabled():
                 nudge = _past_limits(self.step(states[0], *command, zeros, conditions).overshoot)
             outcome = self.step(states[-1], *command, nudge, conditions)
             states.append(outcome.state)
