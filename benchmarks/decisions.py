@@ -12,11 +12,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from torch import nn
 
 from benchmarks.measure import peak_megabytes, report
 from estimators import EPORegressor, LtOFRegressor, TwoStageRegressor
-from estimators.training.networks import MLP
 from ltof_gym.datasets import make_nonconvex_qp, make_portfolio
 from ltof_gym.metrics import assess
 from ltof_gym.problems import Problem
@@ -27,19 +25,12 @@ TASKS: dict[str, tuple[Any, int]] = {
     "portfolio": (make_portfolio, 2_000),
     "nonconvex": (make_nonconvex_qp, 300),
 }
-#: The two-stage model takes the best of these on its validation rows; "auto" gets no such search.
-NETWORKS = (None, (256, 128), partial(MLP, hidden=(256,), activation=nn.SiLU))
 
 
 def fit(method: str, problem: Problem, X: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    if method == "epo":
-        return EPORegressor(problem, random_state=seed).fit(X, y)
-    if method != "two-stage":
-        return LtOFRegressor(problem, method, random_state=seed).fit(X, y)
-    return min(
-        (TwoStageRegressor(problem, network=n, random_state=seed).fit(X, y) for n in NETWORKS),
-        key=lambda model: min(epoch["valid_loss"] for epoch in model.history_.epochs),
-    )
+    baselines: dict[str, Any] = {"epo": EPORegressor, "two-stage": TwoStageRegressor}
+    recipe = baselines.get(method, partial(LtOFRegressor, method=method))
+    return recipe(problem, random_state=seed).fit(X, y)
 
 
 def measure(task: str, depth: int, method: str, seed: int) -> dict[str, Any]:

@@ -64,12 +64,14 @@ def keep_best(task: Task, decider: Decider, replace: bool = True) -> Decider:
     rows = np.unique(unseen[np.linspace(0, len(unseen) - 1, count).astype(int)])
 
     candidates = {"network": Candidate(decider, decider)}
+    # Rules learn by gradient, which integers lack and which a solved second stage makes dear.
+    smooth = not (task.problem.integrality.any() or decider.solves_recourse)
     if forecasts:
         for name, each in ({"network": fit} | baseline_forecasts(task)).items():
             candidates[name] = _on_forecast(task, decider, each, rows, hedges)
-    elif decider.layer.projects:
+    elif smooth and decider.layer.projects:
         candidates["linear"] = _linear_rule(task, decider, "linear", slice(None))
-    if hedges or (decider.layer.projects and not forecasts):
+    if smooth and (hedges if forecasts else decider.layer.projects):
         known = slice(task.X.shape[1] - task.n_known, None)
         candidates["constant"] = _linear_rule(task, decider, "constant", known)
     if task.history.interrupted:

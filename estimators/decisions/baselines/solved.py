@@ -47,7 +47,8 @@ class SolvingEstimator(DecisionEstimator):
 
     def _decide(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray | Outcome]:
         params = rows if self.known_ else self._estimate(rows)
-        problem, retreats = self.problem_, () if self.known_ else RETREATS
+        problem = self.problem_
+        retreats: tuple[float, ...] = () if self.known_ else RETREATS
         if self.planner_ is None:
             solution = problem.solve(params, n_jobs=self.n_jobs, cache=False)
             x, solved = solution.x, solution.solved

@@ -28,9 +28,9 @@ NOVELTY_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
 class Spread(nn.Module):
     """The mean absolute error: ``size * level.slope(mean) * novelty(X) * root(X)^2``.
 
-    The slope lets it grow with the forecast, as a count's or a price's error does, and `novelty`
-    with the distance from the training rows. `root` is a regression of the square roots of what
-    remains, which are close to normal.
+    The slope lets it grow with the forecast, as a count's or a price's error does. `root` is a
+    regression of the square roots of what remains, which are close to normal. `novelty` widens it
+    far from the training rows, where that regression can't be trusted.
     """
 
     size: Tensor
@@ -112,14 +112,14 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
 
     levels = (PowerTransform(y, power) for power in NAMES)
     level = min(levels, key=lambda level: laplace_loss(slopes(level)))
-    (whiten, distances), scales = fit_whitening(inputs, y), slopes(level)
-    power = min(NOVELTY_POWERS, key=lambda power: laplace_loss(scales * distances**power))
-    scales = scales * distances**power
-    roots = np.sqrt(sizes / scales)
+    roots = np.sqrt(sizes / slopes(level))
     root = fit_blend(
         task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], of_errors=True
     )
-    scales *= root.held_out.clip(LEAST_ROOT) ** 2
+    scales = slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
+    whiten, distances = fit_whitening(inputs, y)
+    power = min(NOVELTY_POWERS, key=lambda power: laplace_loss(scales * distances**power))
+    scales *= distances**power
     size = shares @ (sizes / scales)
     task.report(spread=root.description)
     novelty = Novelty(inputs.module, whiten, power) if power else None

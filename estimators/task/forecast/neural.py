@@ -17,7 +17,7 @@ ALONE, AVERAGED = 192, 64
 #: How many rows each network trains on, drawn in proportion to their weights.
 ROWS = (1024, 2**16)
 #: Rows whose error is many times this pull less than by its square. The residuals' size is 1.
-HUBER = 2.0
+HUBER = 1.0
 
 
 class _Networks(Learner):
