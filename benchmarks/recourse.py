@@ -109,10 +109,10 @@ def redispatch(options: argparse.Namespace) -> None:
     report("regret, %", regret(decisions), at_most=4.05)
     print(f"one decision: {1e3 * seconds / len(decisions):.1f} ms")
 
-    if options.every_day:
-        test = slice(end, None if end == TRAINING_DAYS else TRAINING_DAYS)
+    if options.more_days:
+        test = slice(end + 2, None if end == TRAINING_DAYS else TRAINING_DAYS, 4)
         plans = [best_commitment(units, np.maximum(m + errors, 0)) for m in ridge.predict(X[test])]
-        print(f"every day: {regret(model.predict(X[test])):.2f}%, scenarios {regret(plans):.2f}%")
+        print(f"other days: {regret(model.predict(X[test])):.2f}%, scenarios {regret(plans):.2f}%")
     if options.timed_days:
         written, _, loads = commitment(units, len(errors))
         theirs = []
@@ -166,7 +166,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of pjm_load.csv and rts_units.csv")
     parser.add_argument("--days", type=int, default=TRAINING_DAYS, help="days to train on")
     parser.add_argument("--timed-days", type=int, default=TIMED_DAYS)
-    parser.add_argument("--every-day", action="store_true", help="also score all later days")
+    parser.add_argument("--more-days", action="store_true", help="also score every fourth day")
     parser.add_argument("--names", nargs="*", choices=recourse_models.MODELS)
     parser.add_argument("--rows", type=int, default=60, help="test rows for each model")
     parser.add_argument("--seed", type=int, default=0)
