@@ -70,9 +70,13 @@ class Relaxation:
         self.model.changeColsBounds(len(columns), columns, values, values)
         if self.solve():
             return True
+        self.release(columns)
+        return False
+
+    def release(self, columns: np.ndarray) -> None:
+        """Give these integers their own bounds again."""
         bounds = self.data.lower[columns], self.data.upper[columns]
         self.model.changeColsBounds(len(columns), columns, *bounds)
-        return False
 
     def fix_leading(self, columns: np.ndarray, values: np.ndarray) -> bool:
         """Fix all of these, or else the first half, and so on. Say if any could be fixed."""
@@ -87,8 +91,8 @@ class Relaxation:
         Fractions go `upward`, which suits switches that allow a flow. Otherwise each goes to its
         dearer side, as a constraint keeps it from the cheaper one; or if free, towards the guess.
         """
-        integers = self.integers
-        while self.solves < MAX_SOLVES:
+        integers, limit = self.integers, self.solves + MAX_SOLVES
+        while self.solves < limit:
             x = self.point()
             columns = integers[np.abs(x[integers] - np.rint(x[integers])) > INTEGRALITY]
             if not len(columns):

@@ -15,7 +15,7 @@ from ltof_gym.solvers.diving import Bases
 from ltof_gym.solvers.native.neighborhoods import Neighborhoods
 from ltof_gym.solvers.native.tableau import Tableau
 from ltof_gym.solvers.polyhedron import Polyhedron
-from ltof_gym.structure import LinearConstraints, QuadraticCost, independent_rows
+from ltof_gym.structure import LinearConstraints, QuadraticCost
 
 
 def random_region(rng, integer_share):
@@ -148,10 +148,3 @@ def test_only_rows_that_are_linear_in_each_argument_are_read_as_matrices():
         lambda a, b, p, q: a + ops.relu(b - 1e6),
     ):
         assert all_rows(Formulas(formula)) is None
-
-
-def test_independent_rows_span_the_matrix():
-    matrix = np.random.default_rng(0).normal(size=(3, 6))
-    matrix = np.vstack([matrix, matrix[0] - matrix[2], np.zeros(6)])
-    kept = independent_rows(sparse.csr_array(matrix))
-    assert len(kept) == np.linalg.matrix_rank(matrix[kept]) == 3

@@ -141,7 +141,7 @@ class Router:
             return
         attempt(Diving(self.bases, upward=False))
         for share in (0.7, 1.0) if guess.x.size else ():
-            attempt(replace(nearest(), share=share))
+            attempt(replace(nearest(), share=share, gap=self.fallback.gap))
         for size, budget in NEIGHBORHOODS:
             before, around = gaps[nearest()], Neighborhoods(self.linear, size, budget, self.far)
             if self._fastest(trials[-len(gaps) :]):

@@ -11,7 +11,7 @@ import numpy as np
 from estimators.feasibility.base import Outcome
 from ltof_gym._core.specification import Specification
 from ltof_gym.solvers.checked import solve_checked
-from ltof_gym.solvers.diving import Bases
+from ltof_gym.solvers.diving import Bases, Relaxation
 from ltof_gym.solvers.instance import DEFAULT_LIMITS, Limits
 from ltof_gym.solvers.native.neighborhoods import Neighborhoods
 from ltof_gym.solvers.native.parametric import Data, Found, ParametricProgram
@@ -82,12 +82,17 @@ class Branching(Route):
 
 @dataclass(eq=False)
 class Diving(RowRoute):
-    """Fix a `share` of the integers as guessed, dive on the rest, then improve by neighborhoods."""
+    """Fix a `share` of the integers as guessed, dive on the rest, then improve by neighborhoods.
+
+    A guess is now and then far off. So unless it leads to within `gap` of the relaxation's cost,
+    a dive without it is tried too.
+    """
 
     bases: Bases
     share: float = 0.0
     neighborhoods: Neighborhoods | None = None
     upward: bool = True
+    gap: float = 0.0
 
     def __str__(self) -> str:
         text = ("search: dive" if self.upward else "search: dive by cost") + _fixing(self.share)
@@ -97,15 +102,27 @@ class Diving(RowRoute):
     def solve_one(self, params: np.ndarray, guess: Guess) -> tuple[np.ndarray, float]:
         program, relaxation = self.bases.program, self.bases.relaxation(params)
         data, integers = relaxation.data, relaxation.integers
-        fixed = guess.confident(program.integer, data, self.share)
-        solved = relaxation.fix_leading(fixed, guess.x[fixed]) or relaxation.solve()
-        if not solved or (point := relaxation.dive(guess.x, self.upward)) is None:
+        if not relaxation.solve() or (point := self._dive(relaxation, guess)) is None:
             return np.full(len(program.integer), np.nan), relaxation.work
         x = program.decision(point, data)
         work = self.neighborhoods.improve(point, data) if self.neighborhoods else 0.0
         if (work or np.isnan(x[0])) and relaxation.fix(integers, np.rint(point[integers])):
             x = program.decision(relaxation.point(), data)
         return x, work + relaxation.work
+
+    def _dive(self, relaxation: Relaxation, guess: Guess) -> np.ndarray | None:
+        costs, points = relaxation.data.costs, []
+        fixed = guess.confident(self.bases.program.integer, relaxation.data, self.share)
+        if len(fixed):
+            bound = costs @ relaxation.point()
+            if relaxation.fix_leading(fixed, guess.x[fixed]):
+                points.append(point := relaxation.dive(guess.x, self.upward))
+                if point is not None and costs @ point - bound <= self.gap * abs(bound):
+                    return point
+            relaxation.release(relaxation.integers)
+        if not len(fixed) or relaxation.solve():
+            points.append(relaxation.dive(guess.x, self.upward))
+        return min((x for x in points if x is not None), key=costs.dot, default=None)
 
 
 @dataclass(eq=False)

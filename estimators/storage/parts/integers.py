@@ -92,7 +92,7 @@ PARTS: list[Part | Retired] = [
     Retired("tableau"),
     Part("resolver", "estimators.feasibility.search.nonlinear:Resolver", "problem gap"),
     Part("branching_route", f"{ROUTES}:Branching", "tableau budget"),
-    Part("diving_route", f"{ROUTES}:Diving", "bases share neighborhoods upward"),
+    Part("diving_route", f"{ROUTES}:Diving", "bases share neighborhoods upward gap"),
     Part("solving_route", f"{ROUTES}:Solving", "program gap size share start nodes seconds"),
     Part("polished_route", f"{ROUTES}:Polished", "route program given_integers"),
     Part(
