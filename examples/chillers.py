@@ -39,6 +39,7 @@ class Chillers(ControlSystem):
             stop_cost=80,
             signal_ranges={"load": (100, 750)},
             sample_time=24 * 3600 / STEPS_A_DAY,
+            substeps=1,  # Less accurate than the default of 3, but three times as fast.
         )
 
     def derivative(self, x: Array, u: Array, delta: Array, d: Array) -> Array:
@@ -87,9 +88,9 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     arguments = parser.parse_args(argv)
     n_samples, epochs = (50, 1) if arguments.short else (None, None)
-    horizon, n_steps = (4, 6) if arguments.short else (15, STEPS_A_DAY)
+    horizon, n_steps = (4, 6) if arguments.short else (15, STEPS_A_DAY // 2)
 
-    plant, train, test = Chillers(), office_load(40, seed=0), office_load(2, seed=1)
+    plant, train, test = Chillers(), office_load(40, seed=0), office_load(1, seed=1)
     check_system(plant)
     X, y = make_scenarios(plant, horizon, disturbances=train, n_samples=n_samples, random_state=0)
     policies = {
