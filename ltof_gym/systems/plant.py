@@ -72,7 +72,6 @@ class Plant(HasConstants):
     n_actions = property(lambda self: self.vector_sizes.actions)
     n_disturbances = property(lambda self: self.vector_sizes.disturbances)
     n_signals = property(lambda self: self.vector_sizes.signals)
-    sizes = cached_property(lambda self: self.vector_sizes)
     n_memory = property(lambda self: len(self.actions.memory_names))
     n_constraints = property(lambda self: self.constraint_model.count)
 
