@@ -88,7 +88,7 @@ class PiecewiseProgram(HorizonProgram):
         whole = np.pad(self.binary, (0, width - n))
         constant = float(flat.constant.sum() + self.switching_offset @ p)
         problem = Instance(
-            hessian, gradient, tuple(box), matrix, tuple(sides), whole, None, constant
+            hessian, gradient, (box[0], box[1]), matrix, (sides[0], sides[1]), whole, None, constant
         )
         ranges = [np.reshape(np.hsplit(stage.arguments, 2), (2, -1)) for stage in stages]
         return problem, np.hstack(ranges)
