@@ -112,7 +112,8 @@ class CvxpyProblem(Problem):
     def with_bounds(self, lower: np.ndarray, upper: np.ndarray) -> Self:
         """This problem with other bounds on its variables."""
         model = replace(self.model, lower=lower, upper=upper)
-        return type(self)(**dict(self.arguments, model=model))
+        arguments: dict[str, Any] = dict(self.arguments, model=model)
+        return type(self)(**arguments)
 
     def derived(
         self, model: Model, variables: Layout | None = None, **changes: Any

@@ -176,7 +176,7 @@ class FirstStage(CvxpyProblem):
 
     def __init__(self, whole: StagedProblem, model: Model) -> None:
         self.whole = whole
-        options = dict(whole.arguments, model=model, variables=_first_layout(whole))
+        options: dict[str, Any] = dict(whole.arguments, model=model, variables=_first_layout(whole))
         del options["recourse"]
         super().__init__(**options)
 
