@@ -113,7 +113,9 @@ class Scales:
         signals = mean + np.vstack([0 * swing, np.diag(swing)])
         x = np.clip(system.reference(mean), system.lower(mean), system.upper(mean))
         rest = np.clip(0.0, actions.lower, actions.upper)
-        after = system.step(*(np.tile(row, (len(signals), 1)) for row in (x, rest)), signals)
+        after = system.step(
+            np.tile(x, (len(signals), 1)), np.tile(rest, (len(signals), 1)), signals
+        )
         return np.nan_to_num(np.vstack([after[:1] - x, after[1:] - after[0]]).T, posinf=0, neginf=0)
 
 

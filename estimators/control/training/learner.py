@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from estimators.control.network.options import OptionHead
+from estimators.control.network.regulator import DISCOUNT
 from estimators.control.training.comparison import Rivals
 from estimators.control.training.loops import RunningLoops
 from estimators.control.training.rollout import ClosedLoop
@@ -13,8 +14,9 @@ from estimators.control.training.value import CostToGo
 from estimators.training.learner import Learner, Optimizer, Schedule
 from estimators.training.soap import Soap
 
-#: It keeps the cost to go finite where a difference never fades, as in a running peak.
-DISCOUNT = 0.995
+#: With options, it keeps the cost to go finite where a difference never fades, as in a running
+#: peak. A rounding head takes the regulator's, since a stronger one leaves a steady error.
+OPTION_DISCOUNT = 0.995
 #: The weights of the rival's branch in the inputs' gradient, and of the comparison beside that.
 RIVAL_WEIGHT, COMPARISON_WEIGHT = 0.3, 5.0
 #: Options are compared by their mean return over these shares of a rollout, each closed by the
@@ -51,14 +53,15 @@ class RolloutLearner(Learner):
         n_moved = system.n_inputs if self.compares else system.n_actions
         #: The leading entries of a state through which a gradient flows.
         self.n_smooth = system.n_states + min(n_moved, system.n_memory) if n_moved else 0
-        self.discounts = (DISCOUNT ** torch.arange(n_steps + 1.0)).to(loop.starts)[:, None, None]
+        discount = OPTION_DISCOUNT if has_options else DISCOUNT
+        self.discounts = (discount ** torch.arange(n_steps + 1.0)).to(loop.starts)[:, None, None]
         self.sample: _Sample | None = None
 
     def optimizer(self, schedule: Schedule) -> Optimizer:
         return Soap(self.trained_parameters())
 
     def validation_loss(self, *rows: Tensor) -> float:
-        return self.loop.mean_cost(rows[0])
+        return self.loop.mean_cost(rows[0], self.value)
 
     def forward(self, *batch: Tensor) -> Tensor:
         loop, loops, value, discounts = self.loop, self.loops, self.value, self.discounts

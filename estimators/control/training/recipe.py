@@ -56,7 +56,7 @@ class Trainer:
         rounds = self.regulated or task.rounding != "auto"
         self.best: Any = self._start(rounds) if parts is None else self._resumed(parts)
         self.chosen = "untrained" if parts is None else "last fit"
-        self.costs[self.chosen] = self._loop(self.best).mean_cost(self.scenarios.validation_rows)
+        self.costs[self.chosen] = self._cost(self._loop(self.best), self.best)
 
     def train(self) -> None:
         """The usual training, and then as much more as a given `max_seconds` leaves time for."""
@@ -95,7 +95,7 @@ class Trainer:
 
     def _compete(self, name: str, parts: nn.ModuleDict, epochs: int, rate: float = 1.0) -> None:
         loop = self._fit(name, parts, epochs, rate, self.deadline)
-        self.costs[name] = loop.mean_cost(self.scenarios.validation_rows)
+        self.costs[name] = self._cost(loop, parts)
         if self.costs[name] < self.costs[self.chosen]:
             self.chosen, self.best = name, parts
 
@@ -125,6 +125,9 @@ class Trainer:
 
     def _loop(self, parts: Any) -> ClosedLoop:
         return ClosedLoop(parts["policy"], self.scenarios, self.task.safety)
+
+    def _cost(self, loop: ClosedLoop, parts: Any) -> float:
+        return loop.mean_cost(self.scenarios.validation_rows, parts["value"])
 
     def _epochs(self, short: bool) -> int:
         return self.task.epochs or (SHORT_TRAINING if short else LONG_TRAINING)[0]

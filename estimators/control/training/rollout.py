@@ -7,6 +7,7 @@ from estimators.control.network.options import OptionHead
 from estimators.control.network.policy_network import PolicyNetwork
 from estimators.control.training.scenarios import Scenarios, Stretch
 from estimators.control.training.step import LOST, Step
+from estimators.control.training.value import CostToGo
 
 #: An input that is this many scales past its limit is pushed no further.
 OVERSHOOT = 0.5
@@ -34,7 +35,8 @@ class ClosedLoop:
         With the `bonus` of `Rivals`, the batch runs twice over, on the same signals.
         """
         network, copies = self.network, 1 if bonus is None else 2
-        weights, states, costs = network.weights(), [state.repeat(copies, 1)], []
+        weights, states = network.weights(), [state.repeat(copies, 1)]
+        costs: list[Tensor] = []
         zeros = state.new_zeros(len(states[0]), self.system.n_inputs)
         for parts in zip(*network.read(stretch.previews[:-1]), stretch.conditions, strict=True):
             *reading, conditions = (torch.cat([part] * copies) for part in parts)
@@ -74,9 +76,18 @@ class ClosedLoop:
         # One loop that runs away counts as bad, but must not hide how the others did.
         return torch.cat(paths, 1), torch.cat(priced, 1).clamp(max=LOST)
 
-    def mean_cost(self, rows: Tensor) -> float:
-        """The mean cost of a step in whole loops, violations priced, in the plant's units."""
-        return float(self.whole(rows)[1].double().mean()) * self.network.units.cost
+    def mean_cost(self, rows: Tensor, value: CostToGo) -> float:
+        """The mean cost of a step in whole loops, violations priced, in the plant's units.
+
+        Under a rounding head the regulator prices the last state, or running a store down would
+        pass for a gain larger than any that training can make.
+        """
+        path, costs = self.whole(rows)
+        total = costs.double().sum(0)
+        if not isinstance(self.network.head, OptionHead):
+            previews = self.scenarios.stretch(rows, len(costs) - 1, 1).previews[-1]
+            total += value.quadratic(path[-1], previews).clamp(max=LOST * len(costs))
+        return float(total.mean()) / len(costs) * self.network.units.cost
 
     def memory(self, state: Tensor) -> Tensor:
         """The memory in a unit-free state, in its own units."""

@@ -47,11 +47,15 @@ class CostToGo(nn.Module):
 
     def forward(self, state: Tensor, previews: Tensor) -> Tensor:
         """The value of each state. The flat `previews` broadcast over its leading axes."""
-        n = state.shape[-1]
-        slope = state @ self.costate[:n] / 2 + (previews @ self.costate[n:-1] + self.costate[-1])
         summary = (previews @ self.summary).expand(*state.shape[:-1], -1)
         learned = self.correction(torch.cat([state, summary], -1))[..., 0]
-        return (state * slope).sum(-1) + self.unit * learned
+        return self.quadratic(state, previews) + self.unit * learned
+
+    def quadratic(self, state: Tensor, previews: Tensor) -> Tensor:
+        """The regulator's part, which training leaves as it is."""
+        n, costate = state.shape[-1], self.costate.to(state)
+        slope = state @ costate[:n] / 2 + (previews @ costate[n:-1] + costate[-1])
+        return (state * slope).sum(-1)
 
     def with_slope(self, state: Tensor, previews: Tensor) -> tuple[Tensor, Tensor]:
         """The value and its gradient by the state."""
@@ -94,6 +98,7 @@ class CostToGo(nn.Module):
         if not 0 < self.error < torch.inf:
             return
         unit = self.unit.lerp(UNIT * self.error, UNIT_RATE if self.unit else 1.0)
-        for parameter in (*self.correction.head.parameters(), *self.correction.skip.parameters()):
-            parameter.mul_(self.unit / unit)
+        for name, parameter in self.correction.named_parameters():
+            if not name.startswith("body"):
+                parameter.mul_(self.unit / unit)
         self.unit.copy_(unit)
