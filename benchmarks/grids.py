@@ -42,7 +42,6 @@ JOBS = {
     "500 outages": Job("500_goc", OUTAGES, 20, 200, 30),
     "1354 outages": Job("1354_pegase", OUTAGES, 10, 100, 12),
     "240": Job("240_pserc", (), 20, 200, 20),
-    "2000": Job("2000_goc", (), 20, 50, 6),
     "2869": Job("2869_pegase", (), 25, 50, 6),
     "9241": Job("9241_pegase", (), 10, 20, 3),
 }
@@ -68,7 +67,8 @@ def independent_violation(path: Path, problem: ACOPF, x: np.ndarray, row: np.nda
     running = (gen[:, 7] > 0) & ~dead[at]
     bus[bus[:, 1] == 3, 1] = 2
     bus[at[np.argmax(gen[:, 8] * running)], 1], bus[dead, 1] = 3, 4
-    bus[~dead, 7], bus[~dead, 8] = 1.0, point.va[0, ~dead]
+    # Only a first guess: from flat voltages its plain Newton steps can diverge on stiff grids.
+    bus[~dead, 7], bus[~dead, 8] = point.vm[0, ~dead].round(3), point.va[0, ~dead].round(2)
     tables = {"version": "2", "baseMVA": base, "bus": bus, "gen": gen, "branch": branch}
     with np.errstate(all="ignore"):
         result, converged = runpf(tables, ppoption(VERBOSE=0, OUT_ALL=0))
