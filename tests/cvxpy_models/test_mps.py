@@ -79,6 +79,26 @@ def test_a_file_saved_otherwise_reads_the_same_or_is_refused(tmp_path, save):
         np.testing.assert_allclose(found, expected)
 
 
+@pytest.mark.parametrize("name", ["model.mps", "model.mps.gz"])
+@pytest.mark.parametrize(
+    ("head", "best"),
+    [
+        ("NAME m\n", 0.0),
+        ("*SENSE:Minimize\nNAME m\n", 0.0),
+        ("*SENSE:Maximize\nNAME m\n", 15.0),
+        ("\ufeff*SENSE:Maximize\r\nNAME m\r\n", 15.0),
+        ("* a comment\n\n*SENSE:Maximize\nNAME m\n", 15.0),
+        ("NAME m\nOBJSENSE MAXIMIZE\n", 15.0),
+        ("\ufeffOBJSENSE\n MAX\nNAME m\n", 15.0),
+    ],
+)
+def test_the_sense_of_an_mps_file_is_kept_however_it_is_stated(tmp_path, name, head, best):
+    body = "ROWS\n N gain\n L wood\nCOLUMNS\n a gain 3 wood 2\nRHS\n r wood 1\nENDATA\n"
+    content = (head + body).encode()
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    assert from_mps(tmp_path / name, ["wood"]).solve([10.0]).objective == pytest.approx(best)
+
+
 def test_a_quadratic_objective_keeps_its_cross_terms(tmp_path):
     text = "min\n obj: - a + [ 2 a^2 + 2 a * b + 4 b^2 ] / 2\nst\n sum: a + b = 1\nend"
     problem = from_mps(written(tmp_path, text), costs=["b"])

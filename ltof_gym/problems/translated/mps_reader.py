@@ -1,7 +1,9 @@
 """`from_mps`: from an MPS or LP file to a `Problem`."""
 
 import difflib
+import gzip
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Sequence
@@ -17,6 +19,9 @@ from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, selection
 from ltof_gym.problems.translated.refusals import checked_problem, require_sizes
 from ltof_gym.problems.translated.stages import StagedProblem
+
+#: Two ways to maximize that HiGHS passes over: PuLP's comment, and ``OBJSENSE MAXIMIZE``.
+MAXIMIZE = re.compile(r"^(\*SENSE:|OBJSENSE\s+)MAX", re.IGNORECASE | re.MULTILINE)
 
 
 def from_mps(
@@ -103,18 +108,22 @@ def from_mps(
 def _read(path: Path) -> Any:
     import highspy
 
-    with path.open("rb") as file:
-        is_from_pulp = file.readline(40).strip() == b"*SENSE:Maximize"
+    opener: Any = gzip.open if path.suffix == ".gz" else open
+    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        text = file.read()
     highs = highspy.Highs()
     highs.setOptionValue("log_to_console", False)
     # By default HiGHS drops coefficients that are merely in small units, and refuses large ones.
     highs.setOptionValue("small_matrix_value", 1e-12)
     highs.setOptionValue("large_matrix_value", np.inf)
     with tempfile.TemporaryDirectory() as folder:
-        highs.setOptionValue("log_file", str(log := Path(folder, "log")))
-        status = highs.readModel(str(path))
+        # HiGHS reads a byte-order mark as part of the first keyword.
+        plain = Path(folder, path.name.removesuffix(".gz"))
+        plain.write_text(text, encoding="utf-8", errors="surrogateescape")
+        highs.setOptionValue("log_file", str(log := Path(folder, "highs.log")))
+        status = highs.readModel(str(plain))
         highs.setOptionValue("log_file", "")
-        lines = log.read_text(errors="replace").splitlines()
+        lines = log.read_text(errors="replace").replace(str(plain), path.name).splitlines()
     faults = " ".join(line for line in lines if line.startswith(("ERROR", "WARNING")))
     if status == highspy.HighsStatus.kError or not highs.getNumCol():
         raise ValueError(
@@ -123,8 +132,7 @@ def _read(path: Path) -> Any:
         )
     if faults:
         warnings.warn(f"HiGHS says of {path.name}: {faults}", stacklevel=3)
-    if is_from_pulp:
-        # PuLP states the sense in a comment only.
+    if MAXIMIZE.search(text):
         highs.changeObjectiveSense(highspy.ObjSense.kMaximize)
     return highs.getModel()
 
