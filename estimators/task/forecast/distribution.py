@@ -19,6 +19,9 @@ from estimators.task.task import Task
 from estimators.training.networks import spread
 
 MAX_SHOCKS = 8192
+#: An outcome of one sign comes no nearer to zero than this share of the nearest one seen, since a
+#: cost may divide by it or take its logarithm.
+NEAREST_SHARE = 0.1
 #: The least root of a row's spread, beside a typical row's 1.
 LEAST_ROOT = 0.65
 #: At 1/2 the spread grows in proportion to the distance, as a linear model's standard error does.
@@ -152,7 +155,8 @@ def _around(
 
 def _support(task: Task) -> tuple[np.ndarray, np.ndarray]:
     y = unknown(task)
-    lower, upper = np.where(y.min(0) >= 0, 0, -np.inf), np.where(y.max(0) <= 0, 0, np.inf)
+    lower = np.where(y.min(0) >= 0, NEAREST_SHARE * y.min(0), -np.inf)
+    upper = np.where(y.max(0) <= 0, NEAREST_SHARE * y.max(0), np.inf)
     if (bounds := task.problem.parameter_bounds) is None:
         return lower, upper
     return lower.clip(bounds[0][: len(lower)]), upper.clip(None, bounds[1][: len(upper)])
