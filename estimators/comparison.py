@@ -11,6 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from estimators.control.baselines.mpc import MPCPolicy
+from estimators.control.controller import Controller
 from estimators.decisions.base import DecisionEstimator
 from estimators.decisions.baselines.planner import ScenarioPlanner
 from estimators.decisions.baselines.solved import SolvingEstimator
@@ -47,7 +48,7 @@ def compare(
     Parameters
     ----------
     estimators : estimator, list of them, or dict from names to them
-        Fitted on one problem or plant. Pipelines are accepted.
+        Fitted on one problem or plant. Pipelines and a `Controller` are accepted.
     X, y : array-like, optional
         Test features and true parameters, or scenario rows as from ``make_scenarios``.
     train : (X, y), optional
@@ -109,6 +110,8 @@ def compare(
 
 
 def _last(model: Any) -> Any:
+    if isinstance(model, Controller):
+        return model.policy
     return _last(model[-1]) if isinstance(model, Pipeline) else model
 
 
@@ -125,12 +128,13 @@ def _named(estimators: Any) -> dict[str, Any]:
     else:
         models = {}
         for model in estimators if isinstance(estimators, list | tuple) else [estimators]:
-            models = _joined(models, {type(_last(model)).__name__: model})
+            named = model if isinstance(model, Controller) else _last(model)
+            models = _joined(models, {type(named).__name__: model})
     kinds = {isinstance(_last(model), DecisionEstimator) for model in models.values()}
     if len(kinds) != 1:
         raise ValueError("Pass at least one estimator, and either decision models or controllers.")
     for name, model in models.items():
-        check_is_fitted(model)
+        check_is_fitted(_last(model))
         if not hasattr(_last(model), "fit_seconds_"):
             raise ValueError(f"{name} is not one of this library's estimators.")
     return models

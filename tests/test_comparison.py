@@ -5,7 +5,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from estimators import LtOFRegressor, MPCPolicy, TwoStageRegressor, compare
+from estimators import Controller, LtOFRegressor, MPCPolicy, TwoStageRegressor, compare
 from ltof_gym import simulate
 from ltof_gym.datasets import make_portfolio, make_scenarios
 from ltof_gym.metrics import regret, relative_regret
@@ -76,3 +76,16 @@ def test_plots_draw_the_data_on_the_axes_given(model):
     assert points == 2 * len(model[-1].history_.epochs)
     figure.canvas.draw()
     plt.close(figure)
+
+
+def test_a_controller_is_compared_with_its_observer_in_the_loop():
+    system = building()
+    mpc = MPCPolicy(system, horizon=3).fit()
+    controller = Controller(mpc, measurement_noise=0.5)
+    loads = system.sample_signals(10, np.random.default_rng(0))
+    table = compare([controller, mpc], disturbances=loads, baselines=False)
+    assert list(table.index) == ["Controller", "MPCPolicy"]
+    run = simulate(system, controller, loads)
+    assert table["cost"].iloc[0] == pytest.approx(run.priced_costs.mean())
+    rows = make_scenarios(system, 3, n_samples=2, n_steps=5, random_state=0)
+    assert np.isfinite(compare(controller, *rows, baselines=False)["cost"]).all()
