@@ -5,6 +5,7 @@ from torch import Tensor
 
 from estimators.control.training.rollout import ClosedLoop
 from estimators.control.training.scenarios import Stretch
+from estimators.control.training.step import LOST
 
 #: A loop this many scales from the centre counts less, and at twice that it starts anew.
 FAR = 8.0
@@ -43,8 +44,12 @@ class RunningLoops:
         return scenarios.stretch(self.rows, self.steps, self.n_steps, (self.partners, self.shares))
 
     def weights(self, path: Tensor) -> Tensor:
-        """1 for each branch of a `path` of shape (steps, branches, loops, n), or less if far."""
-        return (path.abs() / self.far).amax((0, 3)).clamp(min=1) ** -4
+        """1 for each branch of a `path` of shape (steps, branches, loops, n), or less if far.
+
+        A loop that ran away counts for nothing: no small weight would tame its slopes.
+        """
+        reach = path.abs().amax(0)
+        return (reach / self.far).amax(2).clamp(min=1) ** -4 * (reach.amax(2) < LOST)
 
     def advance(self, path: Tensor) -> None:
         """Move each loop along its `path`: to the end, or with rivals to a step with a choice."""

@@ -5,7 +5,8 @@ import math
 import time
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from estimators.control.network.options import OptionHead
 from estimators.control.training.learner import RolloutLearner
@@ -56,7 +57,9 @@ class Trainer:
         rounds = self.regulated or task.rounding != "auto"
         self.best: Any = self._start(rounds) if parts is None else self._resumed(parts)
         self.chosen = "untrained" if parts is None else "last fit"
-        self.costs[self.chosen] = self._cost(self._loop(self.best), self.best)
+        loop = self._loop(self.best)
+        self.dropped = self._drop_runaways(loop)
+        self.costs[self.chosen] = self._cost(loop, self.best)
 
     def train(self) -> None:
         """The usual training, and then as much more as a given `max_seconds` leaves time for."""
@@ -74,6 +77,13 @@ class Trainer:
             self._compete("trained again", copy.deepcopy(self.best), epochs, 0.5)
         return self.chosen != before
 
+    def runaway_share(self) -> float:
+        """The share of held-out starts that validation left out, and the chosen policy loses."""
+        if not len(self.dropped):
+            return 0.0
+        lost = self._loop(self.best).runs_away(self.dropped, TRIAL_STEPS)
+        return float(lost.sum()) / (len(self.dropped) + len(self.scenarios.validation_rows))
+
     def _start(self, rounds: bool) -> nn.ModuleDict:
         """An untrained policy, in the units of the states that a trained one reaches."""
         task, scenarios = self.task, self.scenarios
@@ -84,9 +94,17 @@ class Trainer:
             return parts
         deadline = min(self.deadline, time.perf_counter() + 0.1 * self.budget)
         loop = self._fit("pilot", parts, 1, 1.0, deadline)
-        reached = loop.whole(scenarios.draw(TRIAL_ROWS))[0][..., : task.system.n_states]
+        reached = loop.whole(loop.held(scenarios.draw(TRIAL_ROWS)))[0][..., : task.system.n_states]
         units = units.around(reached.flatten(0, 1).cpu().numpy())
         return untrained_policy(task, scenarios, units, rounding)
+
+    def _drop_runaways(self, loop: ClosedLoop) -> Tensor:
+        """Leave out the starts from which `loop` soon runs away, and return the held-out ones."""
+        scenarios, rows = self.scenarios, self.scenarios.validation_rows
+        scenarios.validation_rows = loop.held(rows, TRIAL_STEPS)
+        if len(scenarios.validation_rows) < len(rows):
+            scenarios.training_rows = loop.held(scenarios.training_rows, TRIAL_STEPS)
+        return rows[~torch.isin(rows, scenarios.validation_rows)]
 
     def _resumed(self, parts: Any) -> nn.ModuleDict:
         if isinstance(parts["policy"].head, OptionHead):

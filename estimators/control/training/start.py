@@ -73,6 +73,7 @@ def _best_regulator(
     if is_saturated(regulator) and not system.Q.any():
         return CENTRING, model.solve(CENTRING)
     loop = ClosedLoop(around(regulator), scenarios, task.safety)
+    rows = loop.held(rows, TRIAL_STEPS)
     best, free = cost(regulator), ["centring", "effort", *["smoothing"] * system.actions.has_ramps]
     for name, extra in itertools.product(free, EXTRA_WEIGHTS):
         tried = weights._replace(**{name: extra})
