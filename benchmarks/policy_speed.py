@@ -55,7 +55,7 @@ def in_c(policy: DPCPolicy, rows: np.ndarray) -> tuple[float, float]:
         pointers = [ctypes.c_void_p(array.ctypes.data) for array in (rows, actions)]
         seconds = seconds_per_call(lambda: each_row(*pointers, *rows.shape, 3), 1.0)
         np.testing.assert_allclose(actions, policy.predict(rows), atol=1e-9)
-        (stored,) = re.findall(r"(\d+) bytes of constant", source.read_text())
+        stored = re.findall(r"(\d+) bytes\W+of constants", source.read_text())[0]
     return 1e6 * seconds / len(rows), int(stored) / 1000
 
 

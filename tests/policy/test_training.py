@@ -70,11 +70,12 @@ def test_the_compiled_step_has_the_cost_and_gradient_of_torch(chillers):
         np.testing.assert_allclose(ours, expected, rtol=1e-3, atol=1e-4)
 
 
-def test_no_training_row_runs_into_the_held_out_signals():
-    _, scenarios = scenarios_of(room(), 3, disturbances=np.arange(1000.0)[:, None] / 100)
+@pytest.mark.parametrize(("n_steps", "n_blocks"), [(1000, 1), (4200, 2)])
+def test_no_training_row_runs_into_the_held_out_signals(n_steps, n_blocks):
+    _, scenarios = scenarios_of(room(), 3, disturbances=np.linspace(0, 10, n_steps)[:, None])
     training, held_out = scenarios.training_rows, scenarios.validation_rows
-    assert len(training) > 600 and len(held_out) > 80
-    assert scenarios.signals(training).min() > scenarios.signals(held_out).max()
+    assert len(training) > 0.6 * n_steps and (held_out.diff() > 1).sum() == n_blocks - 1
+    assert not np.isin(scenarios.signals(held_out), scenarios.signals(training)).any()
 
 
 def test_kinks_draw_a_battery_toward_cancelling_the_load_and_leave_far_actions():

@@ -14,9 +14,10 @@ from ltof_gym.systems.series import windows
 #: Steps that a scenario lasts beyond its first preview, where the data do not say.
 CHAINED_STEPS = 120
 MAX_ROWS = 8_000
-#: The first rows are held out, since a log's latest are the most like what is to come: this
-#: share of them, and at most this many.
+#: This share of the rows is held out, and at most this many.
 VALIDATION_SHARE, VALIDATION_ROWS = 0.1, 256
+#: They lie in up to this many blocks, while the rows that overlap them are at most this share.
+MAX_BLOCKS, OVERLAPPING_SHARE = 8, 0.15
 #: Of those, no more are run than this over the squared number of states.
 VALIDATION_WORK = 2e7
 #: The share of training rows that `diversify` blends, and the poles that smooth what it adds.
@@ -180,7 +181,11 @@ class Scenarios:
 
 
 def _split(futures: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-    """The training rows, less those that begin within the held-out ones; and the held-out rows."""
+    """The training rows, less those that overlap a held-out one; and the held-out rows.
+
+    One block may hold a single kind of weather, so there are several if the rows can be spared.
+    The first is at the start, since a log's latest rows are the most like what is to come.
+    """
     rows, length = np.arange(len(futures)), futures.shape[1]
     count = min(VALIDATION_ROWS, int(VALIDATION_SHARE * len(rows)))
     if not count:
@@ -191,4 +196,9 @@ def _split(futures: np.ndarray, horizon: int) -> tuple[np.ndarray, np.ndarray]:
     seen = windows(held[None], width)
     overlaps = ((seen == futures[near, None, :width]) | np.isnan(seen)).all((2, 3)).any(1)
     skipped = int(np.logical_and.accumulate(overlaps).sum()) if futures.size else 0
-    return rows[count + skipped :], rows[:count]
+    n_blocks = int(np.clip(OVERLAPPING_SHARE * len(rows) / (2 * skipped + 1), 1, MAX_BLOCKS))
+    period, size = len(rows) // n_blocks, max(1, count // n_blocks)
+    block = np.minimum(rows // period, n_blocks - 1)
+    place = rows - period * block
+    is_clear = (place >= size + skipped) & ((place < period - skipped) | (block == n_blocks - 1))
+    return rows[is_clear], rows[place < size]
