@@ -99,6 +99,16 @@ def test_the_sense_of_an_mps_file_is_kept_however_it_is_stated(tmp_path, name, h
     assert from_mps(tmp_path / name, ["wood"]).solve([10.0]).objective == pytest.approx(best)
 
 
+@pytest.mark.filterwarnings("error:HiGHS says")
+def test_only_a_bound_that_is_really_fractional_is_warned_of(tmp_path):
+    text = "NAME m\nROWS\n N cost\n G need\nCOLUMNS\n a cost 1 need 2\nRHS\n r need 1\n"
+    text += "BOUNDS\n UI b a {}\nENDATA\n"
+    problem = from_mps(written(tmp_path, text.format("10E20"), "pyomo.mps"), ["need"])
+    assert problem.solve([7.0]).x.item() == 4
+    with pytest.warns(UserWarning, match="2.5"):
+        from_mps(written(tmp_path, text.format("2.5"), "odd.mps"), ["need"])
+
+
 def test_a_quadratic_objective_keeps_its_cross_terms(tmp_path):
     text = "min\n obj: - a + [ 2 a^2 + 2 a * b + 4 b^2 ] / 2\nst\n sum: a + b = 1\nend"
     problem = from_mps(written(tmp_path, text), costs=["b"])

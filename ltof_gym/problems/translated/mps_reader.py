@@ -22,6 +22,8 @@ from ltof_gym.problems.translated.stages import StagedProblem
 
 #: Two ways to maximize that HiGHS passes over: PuLP's comment, and ``OBJSENSE MAXIMIZE``.
 MAXIMIZE = re.compile(r"^(\*SENSE:|OBJSENSE\s+)MAX", re.IGNORECASE | re.MULTILINE)
+#: What HiGHS says of 1e21, which Pyomo writes for an integer that has no bound.
+HARMLESS = re.compile(r"is -?1e\+2\d: not integer|ignored 0 duplicate values and \d+ fractional")
 
 
 def from_mps(
@@ -124,7 +126,8 @@ def _read(path: Path) -> Any:
         status = highs.readModel(str(plain))
         highs.setOptionValue("log_file", "")
         lines = log.read_text(errors="replace").replace(str(plain), path.name).splitlines()
-    faults = " ".join(line for line in lines if line.startswith(("ERROR", "WARNING")))
+    lines = [line for line in lines if line.startswith(("ERROR", "WARNING"))]
+    faults = " ".join(line for line in lines if not HARMLESS.search(line))
     if status == highspy.HighsStatus.kError or not highs.getNumCol():
         raise ValueError(
             f"HiGHS can't read a model from {path.name}. It reads MPS and LP text, named .mps or "
