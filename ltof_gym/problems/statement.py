@@ -9,6 +9,7 @@ import numpy as np
 
 from ltof_gym import ops
 from ltof_gym._core.arrays import as_bounds, as_rows
+from ltof_gym._core.names import column_names, find_columns
 from ltof_gym._core.settings import as_count, require_known, require_positive
 from ltof_gym._core.specification import Frozen
 from ltof_gym.problems.dependence import is_affine_in, reads_parameters
@@ -173,8 +174,8 @@ class Statement(Frozen):
             raise ValueError(f"X and y have {len(X)} and {len(unknown)} rows, not equally many.")
         if not self.n_known:
             return unknown
-        if set(self.known_names) <= set(getattr(X, "columns", ())):
-            known = X[self.known_names]
+        if None not in (places := find_columns(column_names(X), self.known_names)):
+            known = X.iloc[:, places].to_numpy()
         else:
             known = (X.iloc if hasattr(X, "iloc") else np.asarray(X))[:, -self.n_known :]
         return np.hstack(
@@ -195,6 +196,11 @@ class Statement(Frozen):
     def uncertain_constraints(self) -> tuple[np.ndarray, np.ndarray]:
         """Which of `evaluate`'s inequalities, and which equalities, read unknown parameters."""
         return self.constraints_reading(self.n_unknown)
+
+    @property
+    def has_uncertain_constraints(self) -> bool:
+        """Whether any constraint reads an unknown parameter."""
+        return any(map(np.any, self.uncertain_constraints))
 
     @cached_property
     def varying_constraints(self) -> tuple[np.ndarray, np.ndarray]:
@@ -236,7 +242,7 @@ class Statement(Frozen):
         That holds where no constraint reads them and the cost is affine in them, but for terms
         that are free of ``x``.
         """
-        if any(map(np.any, self.uncertain_constraints)):
+        if self.has_uncertain_constraints:
             return False
         return self.quadratic_cost is not None or self._has_affine_cost()
 

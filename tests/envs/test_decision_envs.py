@@ -6,6 +6,7 @@ from itertools import product
 import cvxpy as cp
 import gymnasium
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import vector
@@ -67,6 +68,15 @@ def test_a_known_budget_is_enforced_while_the_demand_is_not_seen():
     assert env.reset(seed=0)[0].tolist() == [0.5, 4.0]
     _, reward, _, _, info = env.step(np.array([6.0]))
     assert info["projected"] and (reward, info["action"][0]) == pytest.approx((-3, 4))
+
+
+def test_a_known_column_is_found_by_name_as_the_estimators_find_it():
+    order, demand, budget = cp.Variable(), cp.Parameter(), cp.Parameter(name="budget")
+    written = cp.Problem(cp.Minimize(cp.abs(order - demand)), [order <= budget])
+    X = pd.DataFrame({"Budget": [4.0], "weather": [0.5]})
+    env = DecisionEnv(from_cvxpy(written, known=[budget]), X, [[7.0]])
+    env.reset(seed=0)
+    assert env.step(np.array([6.0]))[4]["action"] == pytest.approx([4])
 
 
 def test_an_inadmissible_action_is_projected_and_reported():
