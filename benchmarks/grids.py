@@ -22,7 +22,7 @@ from estimators.feasibility.power_flow.repairer import Stopping
 from ltof_gym.datasets import make_acopf
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf.matlab import read_fields
-from ltof_gym.problems.acopf.reference import Reference
+from ltof_gym.problems.acopf.reference import ReferenceSolver
 
 TRAINING_ROWS = 2_000
 OUTAGES, OFFERS = ("branch_status", "gen_status"), ("gen_max", "gen_cost")
@@ -91,7 +91,7 @@ def independent_violation(path: Path, problem: ACOPF, x: np.ndarray, row: np.nda
 
 def ipopt_serves(problem: ACOPF, rows: np.ndarray) -> int:
     """How many rows IPOPT solves from a flat start, with no help from our own method."""
-    reference = Reference(problem.grid_model, problem.scenario, problem.time_limit)
+    reference = ReferenceSolver(problem.grid_model, problem.scenario, problem.time_limit)
     program = reference.program
     instances = (program.instances(problem.scenario(row), row) for row in rows[:, None])
     attempts = (reference.attempt("cold", instance, program.flat_start) for instance in instances)

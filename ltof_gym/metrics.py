@@ -158,11 +158,6 @@ def feasible_share(problem: Problem, x: Any, params: Any) -> float:
     return float(np.mean(problem.is_feasible(x, params)))
 
 
-def penalty(problem: Problem, violations: np.ndarray, prices: np.ndarray | float) -> np.ndarray:
-    """What each row pays for its `violations`: nothing if it is feasible within tolerance."""
-    return (violations * prices).sum(1)
-
-
 def _mean(values: np.ndarray, sample_weight: Any) -> float:
     weights = as_weights(sample_weight, len(values))
     return float(np.average(values[weights > 0], weights=weights[weights > 0]))

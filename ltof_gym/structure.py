@@ -14,8 +14,6 @@ from scipy import linalg, sparse
 from ltof_gym import ops
 from ltof_gym._core.specification import Specification
 
-#: A linear row may be off by this share of its terms. In large units no float meets it better.
-ROUNDING = 1e-13
 #: The most entries that a sparse matrix is expanded to: 400 MB.
 MAX_DENSE_ENTRIES = 50_000_000
 #: Rows of unit length count as dependent below this singular value.
@@ -75,10 +73,6 @@ class LinearConstraints(Specification):
     def term_sizes(self, x: np.ndarray) -> np.ndarray:
         """``abs(matrix) @ abs(x)`` for each row of `x`."""
         return ops.matvec(abs(self._operator), np.abs(x))
-
-    def rounding(self, x: np.ndarray) -> np.ndarray:
-        """How much of each residual may be rounding error."""
-        return ROUNDING * self.term_sizes(x)
 
     def sparse_slope(self, width: int) -> sparse.csr_array:
         """How the right sides follow `width` parameters, of which these rows read the first."""

@@ -111,7 +111,7 @@ class _BlendingLearner(ProjectedLearner):
         self.register_buffer("low", params.amin(0))
         self.register_buffer("high", params.amax(0))
         problem = task.problem
-        start = 0 if any(map(np.any, problem.uncertain_constraints)) else problem.n_unknown
+        start = 0 if problem.has_uncertain_constraints else problem.n_unknown
         self.register_buffer("may_constrain", torch.arange(problem.n_parameters) >= start)
 
     def blend(self, params: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from estimators.feasibility.search.layer import Search
 from estimators.feasibility.search.linearization import linearization
 from estimators.feasibility.search.router import Router, router
 from estimators.feasibility.search.routes import Guess, solve_surely
-from estimators.feasibility.search.validation import FIRST_ROWS, halfway
+from estimators.feasibility.search.validation import FIRST_ROWS
 from estimators.methods.base import Method
 from estimators.task.task import Task
 from estimators.training.learner import Learner
@@ -68,7 +68,7 @@ def suits_search(task: Task) -> bool:
         return False
     # Hinges on unknown parameters round the vertices off. A network alone suits that, unless it
     # must also keep many constraints.
-    smooth = len(matrices.priced) and not any(map(np.any, problem.uncertain_constraints))
+    smooth = len(matrices.priced) and not problem.has_uncertain_constraints
     return not (smooth and sum(map(len, problem.uncertain_constraints)) <= 1)
 
 
@@ -89,7 +89,7 @@ class _Imitation(Learner):
 
 def _labelled(routes: Router, rows: np.ndarray, share: float) -> list[Tensor]:
     """The features and decisions of as many `rows` as this share of the work allows."""
-    task, teacher, labels, end = routes.task, routes.teacher, [], halfway(routes.task)
+    task, teacher, labels, end = routes.task, routes.teacher, [], routes.task.halfway()
     work = np.clip(LEAST_LABELS * teacher.work, USUAL_WORK, MOST_WORK)
     rows = rows[: max(FIRST_ROWS, int(share * work / max(teacher.work, 1)))]
     size = int(np.clip(1e5 / max(teacher.work, 1), 1, len(rows)))

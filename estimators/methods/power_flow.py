@@ -62,7 +62,7 @@ class SelfLabelled(Method):
             [model.inputs(torch.tensor(X)).float(), model.outputs(torch.tensor(x)).float()]
             for X, x in parts
         )
-        learner = _Imitation(model, problem.lower, problem.upper)
+        learner = _SetPointImitation(model, problem.lower, problem.upper)
         task.train(
             learner,
             (training, validation),
@@ -84,7 +84,7 @@ def _principal_components(rows: np.ndarray) -> nn.Module:
     return nn.Sequential(standardize, projection)
 
 
-class _Imitation(Learner):
+class _SetPointImitation(Learner):
     lower: Tensor
     upper: Tensor
 

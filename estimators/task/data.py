@@ -16,6 +16,7 @@ from ltof_gym import ops
 from ltof_gym.metrics import violation_prices
 from ltof_gym.problems import Problem
 from ltof_gym.problems.base import Evaluation
+from ltof_gym.problems.solving import polyhedron
 from ltof_gym.solvers.polyhedron import Polyhedron
 
 #: With weights, `Task.split` holds a row of average weight this many times.
@@ -40,6 +41,14 @@ class TaskData:
     def n_known(self) -> int:
         """How many of the last columns, of both `X` and `y`, are known parameters."""
         return self.problem.n_parameters if self.known else self.problem.n_known
+
+    def is_late(self) -> bool:
+        """Whether the `deadline` has passed."""
+        return time.perf_counter() > self.deadline
+
+    def halfway(self) -> float:
+        """When a stage that starts now must end, to leave half of the time to later ones."""
+        return (time.perf_counter() + self.deadline) / 2
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -104,12 +113,7 @@ class TaskData:
     @cached_property
     def region(self) -> Polyhedron:
         """The bounds, and the linear rows that can be checked when deciding."""
-        problem = self.problem
-        rows = problem.linear_inequalities, problem.linear_equalities
-        inequalities, equalities = rows if self.known else problem.certain_rows
-        return Polyhedron(
-            problem.lower, problem.upper, problem.integrality, equalities, inequalities
-        )
+        return polyhedron(self.problem, with_parameters=self.known)
 
     @cached_property
     def constraint_lengths(self) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
@@ -144,10 +143,8 @@ batch_size, learning_rate, callbacks, device, n_jobs
             _first(self.learning_rate, learning_rate),
             **schedule,
         )
-        # Half of the time that is left stays for the stages after this one.
-        deadline = (time.perf_counter() + self.deadline) / 2
         options: dict[str, Any] = {"device": self.device, "callbacks": self.callbacks}
-        train(learner, *rows, plan, self.history, stage=stage, deadline=deadline, **options)
+        train(learner, *rows, plan, self.history, stage=stage, deadline=self.halfway(), **options)
 
 
 def once_per_task(function: Callable[[Task], Result]) -> Callable[[Task], Result]:

@@ -16,7 +16,7 @@ OPERATIONS = {getattr(casadi, name): name[3:].lower() for name in dir(casadi) if
 CONSTANT, KNOWN, AFFINE, NONLINEAR = range(4)
 
 
-class Node(NamedTuple):
+class ScalarNode(NamedTuple):
     """One scalar operation on earlier nodes. `value` is an input's column, or a constant."""
 
     op: str
@@ -30,7 +30,7 @@ class Graph:
     Attributes
     ----------
     function : casadi.Function
-    nodes : list of Node
+    nodes : list of ScalarNode
         In the order of evaluation, under casadi's names in lower case.
     outputs : list of int
         The node of each result.
@@ -48,7 +48,7 @@ class Graph:
         return cls(casadi.Function("formula", [row], [result], {"cse": True}))
 
     @property
-    def nodes(self) -> list[Node]:
+    def nodes(self) -> list[ScalarNode]:
         return self._listing[0]
 
     @property
@@ -96,9 +96,9 @@ class Graph:
         return found
 
     @cached_property
-    def _listing(self) -> tuple[list[Node], list[int]]:
+    def _listing(self) -> tuple[list[ScalarNode], list[int]]:
         function, outputs = self.function, [0] * self.function.numel_out(0)
-        nodes: list[Node] = []
+        nodes: list[ScalarNode] = []
         # casadi reuses its registers, so each is followed to the node that it holds by now.
         held: dict[int, int] = {}
         for line in range(function.n_instructions()):
@@ -108,10 +108,10 @@ class Graph:
                 outputs[target[-1]] = held[sources[0]]
                 continue
             if op == "input":
-                nodes.append(Node(op, (), sources[-1]))
+                nodes.append(ScalarNode(op, (), sources[-1]))
             elif op == "const":
-                nodes.append(Node(op, (), function.instruction_constant(line)))
+                nodes.append(ScalarNode(op, (), function.instruction_constant(line)))
             else:
-                nodes.append(Node(op, tuple(held[source] for source in sources)))
+                nodes.append(ScalarNode(op, tuple(held[source] for source in sources)))
             held[target[-1]] = len(nodes) - 1
         return nodes, outputs

@@ -4,7 +4,7 @@ import inspect
 from abc import ABCMeta
 from functools import cached_property
 from types import MethodType
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -57,11 +57,8 @@ class Frozen(Specification, metaclass=_FreezesWhenBuilt):
     What is derived from it is cached, so a change would take effect only in part.
     """
 
-    #: Attributes that may change, because nothing that is cached depends on them.
-    _settings: ClassVar[tuple[str, ...]] = ()
-
     def __setattr__(self, name: str, value: Any) -> None:
-        if _BUILDING not in vars(self) and name not in self._settings:
+        if _BUILDING not in vars(self):
             raise AttributeError(
                 f"{name} of a {type(self).__name__} can't be set once it is built. Build a new "
                 "one, and set attributes of your own in its constructor."

@@ -115,10 +115,6 @@ class Problem(Statement):
         evaluation = self.evaluate(x, params)
         return evaluation.cost, tolerance.violations(self, x, params, evaluation)
 
-    def tolerances(self, x: np.ndarray, params: np.ndarray) -> np.ndarray:
-        """The largest violation that counts as met, in each column of `cost_and_violations`."""
-        return tolerance.allowances(self, x, params)
-
     def is_feasible(self, x: Any, params: Any) -> np.ndarray:
         """Whether each row meets every constraint within the tolerance. See `violation`."""
         return self.violation(x, params) == 0

@@ -34,14 +34,14 @@ def violations(
     if len(doubtful := np.flatnonzero(missed.any(1))):
         left = missed[doubtful]
         with np.errstate(all="ignore"):
-            allowed = allowances(problem, x[doubtful], params[doubtful], left)
+            allowed = _allowances(problem, x[doubtful], params[doubtful], left)
         # A constraint that is undefined at x is not met.
         missed[doubtful] = np.where(left <= allowed, 0.0, np.where(np.isnan(left), np.inf, left))
     return missed
 
 
-def allowances(
-    problem: Statement, x: np.ndarray, params: np.ndarray, wanted: np.ndarray | None = None
+def _allowances(
+    problem: Statement, x: np.ndarray, params: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
     """The largest violation that counts as met, of shape (rows, constraints + variables).
 
@@ -59,8 +59,7 @@ def allowances(
     for first, rows in ((0, problem.linear_inequalities), (counts[0], problem.linear_equalities)):
         terms[:, first : first + len(rows)] = rows.term_sizes(sizes)
         nonlinear[first : first + len(rows)] = False
-    wanted = np.ones(terms.shape) if wanted is None else wanted[:, :width]
-    chosen = np.flatnonzero(wanted[:, nonlinear].any(1))
+    chosen = np.flatnonzero(wanted[:, :width][:, nonlinear].any(1))
     if len(chosen):
         # Where nothing limits a variable, its unit may be far below that of the largest one.
         steps = problem.tolerance * np.where(np.isfinite(limits), sizes, np.abs(x))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ltof_gym import ops
 from ltof_gym.problems.cvxpy_model.expressions import Translator
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -152,7 +152,7 @@ def test_generated_expressions_have_the_values_of_cvxpy(last):
         rng = np.random.default_rng([seed, list(ATOMS).index(last)])
         variables, parameters, expression = generate(rng, last)
         translator = Translator(variables, parameters)
-        formula = Formula(translator.tape, translator.form(expression))
+        formula = TapeFormula(translator.tape, translator.form(expression))
         x, params = rng.normal(size=(2, 10)), rng.normal(size=(2, 7))
         expected = []
         for row in np.hstack([x, params]):

@@ -6,14 +6,14 @@ from ltof_gym.plots import plot_operating_point
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf import block_lu
 from ltof_gym.problems.acopf.interior_point import block_ldl
-from ltof_gym.problems.acopf.reference import Reference
+from ltof_gym.problems.acopf.reference import ReferenceSolver
 
 
 def test_prices_are_ipopts_multipliers(shared_data):
     problem = ACOPF(shared_data / "pglib" / "pglib_opf_case118_ieee.m")
     loads, reference = (
         problem.nominal_loads[None],
-        Reference(problem.grid_model, problem.scenario, 60),
+        ReferenceSolver(problem.grid_model, problem.scenario, 60),
     )
     instance = reference.program.instances(problem.scenario(loads), loads)
     attempt = reference.attempt("cold", instance, reference.program.flat_start)

@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from estimators.control.safety.pieces import Pieces
+from estimators.control.safety.pieces import FormulaPieces
 from ltof_gym import ops
 from ltof_gym._core.graph import Graph
 from ltof_gym.ops import Array
@@ -16,7 +16,7 @@ from ltof_gym.systems._constants import HasConstants
 LEAST_WEIGHT = 1e-4
 
 
-class Limits(HasConstants):
+class StepLimits(HasConstants):
     """The next state's bounds and the plant's constraints, each at most zero and of order one.
 
     A constraint that no action enters is taken at the next state. A limit that the action can't
@@ -50,8 +50,8 @@ class Limits(HasConstants):
     ) -> tuple[Tensor, Tensor]:
         """The limits followed by the switches of `pieces`, and their slopes in action scales.
 
-        `low` and `high` bound each switch, as in `Pieces.linearize`. The slopes have the shape
-        (rows, n_actions, values).
+        `low` and `high` bound each switch, as in `FormulaPieces.linearize`. The slopes have the
+        shape (rows, n_actions, values).
         """
         if self._constant_slopes is None:
             values, slopes = self.pieces.linearize(ops.concatenate([action, known]), low, high)
@@ -74,12 +74,12 @@ class Limits(HasConstants):
         return actions.admissible((center + 0.4 * self.action_scale)[None])[0]
 
     @cached_property
-    def pieces(self) -> Pieces:
+    def pieces(self) -> FormulaPieces:
         """Where the limits are linear in the action."""
         system = self.system
         if self._constant_slopes is not None:
-            return Pieces.affine(system.n_integers, len(self.weights))
-        return Pieces.read(self._graph(self), system.n_inputs, system.n_integers)
+            return FormulaPieces.affine(system.n_integers, len(self.weights))
+        return FormulaPieces.read(self._graph(self), system.n_inputs, system.n_integers)
 
     def _quantities(self, known: Array, action: Array) -> Array:
         """The next state, the next signals, the constraints, and those taken at the next state."""

@@ -3,7 +3,7 @@
 from math import nan
 from typing import NamedTuple
 
-from ltof_gym._core.graph import Graph, Node
+from ltof_gym._core.graph import Graph, ScalarNode
 
 #: Each kink is an affine term plus this multiple of ``relu`` of its switch's value.
 KINKS = {"fmax": 1.0, "fmin": -1.0, "fabs": 2.0}
@@ -59,7 +59,7 @@ class Modes:
             terms.append(own)
         return [sum(1 << bit for bit, w in terms[node].items() if w >= 0) for node in outputs]
 
-    def _factors(self, node: Node) -> tuple[float, ...]:
+    def _factors(self, node: ScalarNode) -> tuple[float, ...]:
         """The constant factor of each argument, or NaN."""
         values = [self.nodes[a].value if self.nodes[a].op == "const" else nan for a in node.args]
         if node.op == "mul":
@@ -94,7 +94,7 @@ class Modes:
         op, args, _ = self.nodes[index]
         place: tuple[int, ...] = (index, index)
         flipped = False
-        nonzero = [a for a in args if self.nodes[a] != Node("const", (), 0.0)]
+        nonzero = [a for a in args if self.nodes[a] != ScalarNode("const", (), 0.0)]
         if op in KINKS and len(nonzero) == 1:
             negated = self.nodes[nonzero[0]].op == "neg"
             place = self.nodes[nonzero[0]].args if negated else tuple(nonzero)

@@ -24,7 +24,7 @@ SWITCHED: dict[str, Any] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Pieces:
+class FormulaPieces:
     """The modes of a formula: its integer inputs, then the switches of its kinks and jumps.
 
     Attributes

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.control.safety.limits import Limits
+from estimators.control.safety.limits import StepLimits
 from estimators.control.safety.simplex import HUGE, minimize_hinges
 from ltof_gym import ops
 
@@ -23,7 +23,7 @@ INPUT_WEIGHT, BORDER_WEIGHT, NEARNESS_WEIGHT = 1e6, 1e4, 1e-10
 INTEGER_DISTANCE = 100.0
 
 
-class Relaxation:
+class NodeRelaxation:
     """Minimizes the weighted violation of linearized limits, then the change of the action.
 
     Its variables are that change, in action scales, from the point of linearization. The first
@@ -46,7 +46,7 @@ class Relaxation:
         point: Tensor
         violation_at_point: Tensor
 
-    def __init__(self, limits: Limits, known: Tensor, proposal: Tensor, memory: Tensor) -> None:
+    def __init__(self, limits: StepLimits, known: Tensor, proposal: Tensor, memory: Tensor) -> None:
         self.limits, self.known, self.proposal = limits, known, proposal
         actions, scale = limits.system.actions, limits.action_scale
         self.n_inputs, self.n_integers = actions.n_inputs, len(actions.levels)
@@ -73,7 +73,7 @@ class Relaxation:
         weights = self.lengths / self.limits.action_scale
         return (action - self.proposal).abs() @ ops.like(weights[:, None], action)
 
-    def solve(self, node: Tensor, point: Tensor, radius: Tensor) -> "Relaxation.Solution":
+    def solve(self, node: Tensor, point: Tensor, radius: Tensor) -> "NodeRelaxation.Solution":
         """The program within the bounds of `node`, and within `radius` scales of `point`."""
         n, m, k = len(self.scale), len(self.limits.weights), self.n_integers
         point, lower, upper = self._box(node, point, radius)

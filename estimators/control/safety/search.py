@@ -1,9 +1,9 @@
 """The admissible action that violates least and is nearest to a proposal, by branch and bound.
 
-The search is depth first, over the modes of `Pieces`. A node bounds each mode. Its linear program
-holds the limits that are affine or convex by then, relaxes the integers, and leaves the rest out.
-So the result is exact for piecewise-linear limits. A curved limit is linearized again at each new
-point, within a trust region, which finds a local optimum.
+The search is depth first, over the modes of `FormulaPieces`. A node bounds each mode. Its linear
+program holds the limits that are affine or convex by then, relaxes the integers, and leaves the
+rest out. So the result is exact for piecewise-linear limits. A curved limit is linearized again at
+each new point, within a trust region, which finds a local optimum.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.control.safety.limits import Limits
-from estimators.control.safety.relaxation import SPARE, TOLERANCE, Relaxation
+from estimators.control.safety.limits import StepLimits
+from estimators.control.safety.relaxation import SPARE, TOLERANCE, NodeRelaxation
 from estimators.control.safety.simplex import HUGE, NEGLIGIBLE, first_largest
 from estimators.runtime.control_flow import while_loop
 from ltof_gym import ops
@@ -24,14 +24,14 @@ MAX_NODES, NEARNESS_NODES = 10_000, 32
 MAX_PASSES, MAX_DEPTH = 12, 8
 
 
-class Candidate(NamedTuple):
+class Correction(NamedTuple):
     """An action, its weighted violation, and its distance from the proposal."""
 
     action: Tensor
     violation: Tensor
     distance: Tensor
 
-    def beats(self, other: "Candidate", margin: Tensor | float = 0.0) -> Tensor:
+    def beats(self, other: "Correction", margin: Tensor | float = 0.0) -> Tensor:
         """Whether it violates less, or as little and is nearer by `margin`."""
         ties = self.violation <= other.violation * (1 + TOLERANCE)
         less = self.violation < other.violation * (1 - TOLERANCE)
@@ -54,13 +54,13 @@ class State(NamedTuple):
     passes: Tensor
 
 
-class Search:
-    """One search for each row. `known` is as in `Limits`."""
+class ModeSearch:
+    """One search for each row. `known` is as in `StepLimits`."""
 
-    def __init__(self, limits: Limits, known: Tensor, proposal: Tensor, memory: Tensor) -> None:
+    def __init__(self, limits: StepLimits, known: Tensor, proposal: Tensor, memory: Tensor) -> None:
         self.limits, self.known, self.proposal, self.memory = limits, known, proposal, memory
         self.actions, self.pieces = limits.system.actions, limits.pieces
-        self.relaxation = Relaxation(limits, known, proposal, memory)
+        self.relaxation = NodeRelaxation(limits, known, proposal, memory)
         switches = np.ones((self.pieces.n_switches, self.actions.table.shape[1]))
         switches[:, 0] = 0.0
         self.levels = ops.like(np.vstack([self.actions.table, switches]), known)
@@ -82,23 +82,23 @@ class Search:
             MAX_NODES,
         )[0]
 
-    def _rated(self, action: Tensor, values: Tensor) -> Candidate:
+    def _rated(self, action: Tensor, values: Tensor) -> Correction:
         violation = self.relaxation.violation(values)
         # What the tolerance forgives counts as distance, so that an action without any wins.
         distance = self.relaxation.distance(action) + 1e5 * values.clamp(0, TOLERANCE).sum(1, True)
         finite = distance + values.abs().sum(1, True) < torch.inf
-        return Candidate(action, torch.where(finite, violation, torch.inf), distance)
+        return Correction(action, torch.where(finite, violation, torch.inf), distance)
 
     def _visit(self, state: State) -> State:
         """Solve the current node, and then linearize it again, split it or drop it."""
-        node, best = state.stack[:, 0], Candidate(*state[:3])
+        node, best = state.stack[:, 0], Correction(*state[:3])
         solved = self.relaxation.solve(node, state.point, state.radius)
         action = self.actions.admissible(solved.action, self.memory)
         values = self.limits(self.known, action)
         found = self._rated(action, values)
         better = found.beats(best)
-        best = Candidate(*(torch.where(better, *pair) for pair in zip(found, best, strict=True)))
-        bound = Candidate(action, solved.violation, self.relaxation.distance(solved.action))
+        best = Correction(*(torch.where(better, *pair) for pair in zip(found, best, strict=True)))
+        bound = Correction(action, solved.violation, self.relaxation.distance(solved.action))
         promising = bound.beats(best, torch.where(state.visits < NEARNESS_NODES, 1e-3, HUGE))
         state = state._replace(**best._asdict(), visits=state.visits + 1)
 
@@ -144,7 +144,7 @@ class Search:
         return torch.stack([torch.where(rises, up, down), torch.where(rises, down, up)], 1)
 
     def _retried(
-        self, state: State, solved: Relaxation.Solution, found: Candidate, values: Tensor
+        self, state: State, solved: NodeRelaxation.Solution, found: Correction, values: Tensor
     ) -> tuple[Tensor, State]:
         """Whether a curved limit calls for another linearization of the node, and its state."""
         scale = self.limits.constant("action_scale", values)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from estimators.control.safety.limits import Limits
-from estimators.control.safety.search import Search
+from estimators.control.safety.limits import StepLimits
+from estimators.control.safety.search import ModeSearch
 from estimators.runtime.control_flow import while_loop
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.observation import LARGEST
@@ -17,7 +17,7 @@ def safeguarded(policy: nn.Module, system: ControlSystem, horizon: int, X: np.nd
     The observations `X` give the sample of the signals from which default prices follow.
     """
     signals = system.layout(horizon).split(X)[1][:, 0]
-    limits = Limits(
+    limits = StepLimits(
         system,
         np.concatenate([system.scales.state, system.constraint_scales]),
         np.concatenate([system.violation_prices(signals), system.constraint_prices(signals)]),
@@ -27,9 +27,9 @@ def safeguarded(policy: nn.Module, system: ControlSystem, horizon: int, X: np.nd
 
 
 class Safeguarded(nn.Module):
-    """Applies a policy's action unless it breaks a limit, and otherwise that of `Search`."""
+    """Applies a policy's action unless it breaks a limit, and otherwise that of `ModeSearch`."""
 
-    def __init__(self, policy: nn.Module, limits: Limits, horizon: int) -> None:
+    def __init__(self, policy: nn.Module, limits: StepLimits, horizon: int) -> None:
         super().__init__()
         self.policy, self.limits, self.layout = policy, limits, limits.system.layout(horizon)
 
@@ -42,7 +42,7 @@ class Safeguarded(nn.Module):
         # A loop of at most one pass, so that a safe action costs nothing more.
         return while_loop(
             lambda _: values.amax(1) > 0,
-            lambda _: (Search(self.limits, known, proposal, memory).run(values),),
+            lambda _: (ModeSearch(self.limits, known, proposal, memory).run(values),),
             (proposal,),
             1,
         )[0]

@@ -13,7 +13,6 @@ from estimators.feasibility.power_flow.fitting import check_grid, learn_repairer
 from estimators.feasibility.power_flow.margins import limit_noise, noise_rows
 from estimators.training.report import Report
 from ltof_gym._core.arrays import as_array
-from ltof_gym.metrics import penalty
 from ltof_gym.problems import ACOPF
 
 SCALES = (0.0, 1.0, 1.5, 2.0, 2.25, 2.5, 2.75, 3.0, 3.25, 3.5, 4.0, 5.0)
@@ -117,7 +116,7 @@ class SafetyMarginRegressor(DecisionEstimator):
         for index, scale in enumerate(scales):
             x, _ = repairer.aiming_at(problem.tightened(scale * spread)).optimize(estimated, x)
             cost, violations = problem.cost_and_violations(x, loads[held])
-            priced = cost + penalty(problem, violations, problem.violation_price or 0.0)
+            priced = cost + (violations * (problem.violation_price or 0.0)).sum(1)
             self.validation_costs_[index] = np.average(priced, weights=weights[held])
         self.scale_ = float(scales[self.validation_costs_.argmin()])
         recipe.set_params(problem=problem.tightened(self.scale_ * spread))

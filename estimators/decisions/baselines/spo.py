@@ -19,7 +19,7 @@ BUDGET = 2_000
 def suits_spo_plus(task: Task) -> bool:
     """Whether the cost is linear in the decision, and no constraint holds a parameter."""
     problem = task.problem.lifted if isinstance(task.problem, CvxpyProblem) else task.problem
-    cost, certain = problem.quadratic_cost, not any(map(np.any, problem.uncertain_constraints))
+    cost, certain = problem.quadratic_cost, not problem.has_uncertain_constraints
     return cost is not None and cost.hessian is None and certain
 
 

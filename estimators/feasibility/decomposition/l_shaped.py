@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from estimators.feasibility.decomposition.master import Master
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems.reductions.lifting import Lifting
-from ltof_gym.problems.second_stage.program import Program
+from ltof_gym.problems.second_stage.program import StageProgram
 from ltof_gym.problems.translated.solved_recourse import SolvedFirstStage
 from ltof_gym.structure import fits_dense
 
@@ -26,13 +26,13 @@ MAX_ITERATIONS = 60
 REACH = 4.0
 
 
-def own_program(problem: SolvedFirstStage) -> Program | None:
+def own_program(problem: SolvedFirstStage) -> StageProgram | None:
     """The first stage's own cost and constraints as matrices, if a master can hold them."""
     if not problem.own.convex:
         return None
     model = Lifting().reduce(problem.own.model)
     try:
-        program = Program(model, np.arange(n := len(model.lower)))
+        program = StageProgram(model, np.arange(n := len(model.lower)))
     except ValueError:
         return None
     return program if fits_dense(len(program.is_equality) + n, n) else None
@@ -59,7 +59,7 @@ class LShaped(Specification):
     support: np.ndarray
 
     @cached_property
-    def own(self) -> Program:
+    def own(self) -> StageProgram:
         """The first stage's own cost and constraints."""
         program = own_program(self.problem)
         assert program is not None

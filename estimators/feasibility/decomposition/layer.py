@@ -1,7 +1,5 @@
 """Deciding an integer first stage by the L-shaped method, among the plans of similar forecasts."""
 
-import time
-
 import numpy as np
 from torch import Tensor, nn
 
@@ -143,7 +141,7 @@ class BendersLayer(Layer):
         """The first route that comes near enough to the last one on these forecasts."""
         costs: list[np.ndarray] = []
         for forecast in forecasts:
-            if costs and time.perf_counter() > task.deadline:
+            if costs and task.is_late():
                 break
             search, found = Decomposition(self.method, forecast), np.empty(len(ROUTES))
             plans = self.library.nearest(forecast @ self.library.weights + self.library.offset)[0]

@@ -1,6 +1,5 @@
 """Solved first stages for varied forecasts, from which a new row's search starts."""
 
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,7 +58,7 @@ def solve_library(
     rows: list[int] = []
     found: list[np.ndarray] = []
     for row in progress(training[_varied(inputs[training], count, task.rng)], "solving plans"):
-        if found and time.perf_counter() > task.deadline:
+        if found and task.is_late():
             break
         nearest = np.argsort(np.linalg.norm(inputs[rows] - inputs[row], axis=1))[:STARTING_PLANS]
         points = np.array([found[index] for index in nearest]) if found else task.units.optima[:1]

@@ -19,7 +19,7 @@ from estimators.feasibility.power_flow.repairer import (
 )
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf.interior_point.data import Iterates
-from ltof_gym.problems.acopf.interior_point.optimizer import WARM, Optimizer
+from ltof_gym.problems.acopf.interior_point.optimizer import WARM, InteriorPoint
 
 #: The optima that are averaged into one start.
 GROUP_ROWS = 8
@@ -121,5 +121,5 @@ class InteriorPointRepairer(Repairer):
         return repaired, verdicts, found.iterations
 
     @cached_property
-    def _optimizer(self) -> Optimizer:
+    def _optimizer(self) -> InteriorPoint:
         return softened(self.problem, self.softness)

@@ -9,7 +9,7 @@ import numpy as np
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems import ACOPF
 from ltof_gym.problems.acopf.interior_point.data import Iterates
-from ltof_gym.problems.acopf.interior_point.optimizer import Optimizer
+from ltof_gym.problems.acopf.interior_point.optimizer import InteriorPoint
 from ltof_gym.problems.acopf.operating_point import BINDING
 
 #: A row's verdict. An unsettled row is feasible, but was still moving at its last step. A violated
@@ -96,11 +96,11 @@ class Repairer(Specification, ABC):
         return abs(self.total_loads(params)[:, None] - self.totals).argmin(1)
 
 
-def softened(problem: ACOPF, softness: Any) -> Optimizer:
+def softened(problem: ACOPF, softness: Any) -> InteriorPoint:
     """The interior-point method of `problem`, with limits that yield by `softness`."""
     model = problem.grid_model
     return (
-        Optimizer(model.optimizer.program, model.circuit, softness)
+        InteriorPoint(model.optimizer.program, model.circuit, softness)
         if np.any(softness)
         else model.optimizer
     )

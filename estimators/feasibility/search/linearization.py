@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from estimators.feasibility.search.pieces import expected_excess, square_root, tangents
+from estimators.feasibility.search.pieces import Pieces, expected_excess, square_root, tangents
 from estimators.feasibility.search.program import balanced, largest_entries, lay_out
 from estimators.feasibility.search.rows import Rows, all_rows
 from estimators.task.task import Task, once_per_task
@@ -53,7 +53,7 @@ class Linearization:
 
     def programs(self, task: Task, estimates: np.ndarray) -> Programs:
         """The programs, with margins that follow from the errors of `estimates`."""
-        optima, typical, pieces = task.units.optima, estimates.mean(0), []
+        optima, typical, pieces = task.units.optima, estimates.mean(0), list[Pieces]()
         optima = np.pad(optima, ((0, 0), (0, len(self.sizes) - optima.shape[1])))
 
         def program(cost: QuadraticCost) -> ParametricProgram:

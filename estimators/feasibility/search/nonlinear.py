@@ -12,7 +12,6 @@ from estimators.feasibility.search.validation import (
     SOLVED_ROWS,
     Gap,
     cost_sizes,
-    is_late,
     report_route,
 )
 from estimators.task.task import Task
@@ -66,7 +65,7 @@ def fastest_resolver(task: Task, restored: Restored, params: np.ndarray) -> Reso
         if first is not None:
             first.improve(one, params[row : row + 1])
         best.append(reference.improve(Restored(*map(np.array, one)), params[row : row + 1]).x[0])
-        if is_late(task):
+        if task.is_late():
             break
     rows = np.flatnonzero(np.isfinite(best).all(1))
     params, optima = params[rows], np.array(best)[rows]
@@ -80,7 +79,7 @@ def fastest_resolver(task: Task, restored: Restored, params: np.ndarray) -> Reso
     if not gap(own.x).meets(task.target_gap):
         chosen = Resolver(problem, task.target_gap)
         gaps[str(chosen)] = (
-            Gap(np.nan, 0.0) if is_late(task) else gap(chosen.improve(own, params).x)
+            Gap(np.nan, 0.0) if task.is_late() else gap(chosen.improve(own, params).x)
         )
     report_route(task, str(chosen or "rounding"), gaps, len(rows))
     return chosen

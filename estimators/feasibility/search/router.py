@@ -20,11 +20,9 @@ from estimators.feasibility.search.validation import (
     SOLVED_ROWS,
     Gap,
     Reference,
-    Trial,
+    RouteTrial,
     cost_sizes,
-    halfway,
     held_rows,
-    is_late,
 )
 from estimators.task.parameter_model import estimates
 from estimators.task.task import Task, once_per_task
@@ -74,7 +72,7 @@ class Router:
     @cached_property
     def reference(self) -> Reference:
         task, fallback = self.task, self.fallback
-        seconds = np.clip((halfway(task) - time.perf_counter()) / FIRST_ROWS, 1, fallback.seconds)
+        seconds = np.clip((task.halfway() - time.perf_counter()) / FIRST_ROWS, 1, fallback.seconds)
         gap = REFERENCE_SHARE * min(task.target_gap, 0.01)
         routes: list[Route] = [replace(fallback, gap=gap, nodes=REFERENCE_NODES, seconds=seconds)]
         if self.is_small and self.linear is self.exact:
@@ -86,18 +84,20 @@ class Router:
         """The search on the dense tableau."""
         return self._polished(Branching(self.tableau, budget))
 
-    def trial(self, route: Route, guess: Guess, most_work: float = np.inf) -> Trial:
+    def trial(self, route: Route, guess: Guess, most_work: float = np.inf) -> RouteTrial:
         """The route's gap and work on the held rows, for which `guess` stands."""
         return self.reference.trial(route, self.fallback, guess, most_work)
 
     @cached_property
-    def teacher(self) -> Trial:
+    def teacher(self) -> RouteTrial:
         """The route that labels rows for the network: a search that is near enough without it."""
         none = Guess.none(len(self.held))
         trials = self._searches(none, self._short_budgets[-1])
-        return self._fastest(trials) or Trial(self.fallback, Gap(np.nan, 0.0), self._solver_work)
+        return self._fastest(trials) or RouteTrial(
+            self.fallback, Gap(np.nan, 0.0), self._solver_work
+        )
 
-    def trials(self, guess: Guess) -> tuple[Trial, list[Trial]]:
+    def trials(self, guess: Guess) -> tuple[RouteTrial, list[RouteTrial]]:
         """The fastest route that meets the target, and all that were tried."""
         trials = self._searches(guess, self._least_budget(guess) if self.is_small else 0)
         best = self._fastest(trials)
@@ -114,8 +114,8 @@ class Router:
             best = self._fastest(trials) or next(whole, None)
         return best or self.teacher, trials
 
-    def _searches(self, guess: Guess, least_budget: int) -> list[Trial]:
-        trials: list[Trial] = []
+    def _searches(self, guess: Guess, least_budget: int) -> list[RouteTrial]:
+        trials: list[RouteTrial] = []
         if self.is_small:
             budgets = [budget for budget in BUDGETS if budget >= least_budget]
             self._climb(trials, guess, map(self.branching, budgets))
@@ -123,7 +123,7 @@ class Router:
             self._dives(trials, guess)
         return trials
 
-    def _dives(self, trials: list[Trial], guess: Guess) -> None:
+    def _dives(self, trials: list[RouteTrial], guess: Guess) -> None:
         """Try dives each way, the nearest with guessed integers fixed, then neighborhoods."""
         gaps: dict[Diving, float] = {}
 
@@ -150,14 +150,14 @@ class Router:
                 return
 
     def _climb(
-        self, trials: list[Trial], guess: Guess, routes: Iterable[Route], patience: float = 0.2
+        self, trials: list[RouteTrial], guess: Guess, routes: Iterable[Route], patience: float = 0.2
     ) -> None:
         """Try ever slower routes, until one meets the target or is no faster than the best.
 
         Until one has met it, a route may take `patience` times the reference's work.
         """
         for route in routes:
-            if is_late(self.task) and (trials or not self.is_small):
+            if self.task.is_late() and (trials or not self.is_small):
                 return
             best = self._fastest(trials)
             limit = best.work if best else max(patience * self.reference.work, CALL_WORK)
@@ -165,7 +165,7 @@ class Router:
             if trial.gap.meets(self.task.target_gap) or trial.work > limit:
                 return
 
-    def _fastest(self, trials: list[Trial]) -> Trial | None:
+    def _fastest(self, trials: list[RouteTrial]) -> RouteTrial | None:
         met = (trial for trial in trials if trial.gap.meets(self.task.target_gap))
         return min(met, key=lambda trial: trial.work, default=None)
 

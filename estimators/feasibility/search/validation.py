@@ -40,7 +40,7 @@ class Gap(NamedTuple):
         return self.mean + STANDARD_ERRORS * self.error <= target + 1e-7
 
 
-class Trial(NamedTuple):
+class RouteTrial(NamedTuple):
     """A route, its gap, and its mean work for a row."""
 
     route: Route
@@ -80,7 +80,7 @@ class Reference:
         cls, task: Task, program: ParametricProgram, params: np.ndarray, routes: list[Route]
     ) -> "Reference":
         """Solve the first of `params`, each by the first of `routes` that proves its optimum."""
-        points, work, end = [], 0.0, halfway(task)
+        points, work, end = list[np.ndarray](), 0.0, task.halfway()
         for row in progress(params[:, None], "solving validation rows"):
             enough = work > (LEAST_WORK if len(points) >= SOLVED_ROWS else MOST_WORK)
             if (enough and len(points) >= FIRST_ROWS) or (points and time.perf_counter() > end):
@@ -95,7 +95,7 @@ class Reference:
         sizes = cost_sizes(task, x[:, : task.problem.n_variables], params)
         return cls(task, program, rows, params, program.cost(x, params), sizes, work / len(points))
 
-    def trial(self, route: Route, fallback: Route, guess: Guess, most_work: float) -> Trial:
+    def trial(self, route: Route, fallback: Route, guess: Guess, most_work: float) -> RouteTrial:
         """Measure `route`, but stop early if it is far off the target or needs over `most_work`."""
         excess, work, guess = np.empty(0), np.empty(0), guess.take(self.rows)
         for row in progress(range(len(self.rows)), str(route)):
@@ -111,11 +111,11 @@ class Reference:
             beaten = excess.sum() > most * self.sizes.sum() or work.sum() > most_work * len(
                 self.rows
             )
-            if work.sum() > 1e5 and (unlikely or beaten or is_late(self.task)):
+            if work.sum() > 1e5 and (unlikely or beaten or self.task.is_late()):
                 # Too few rows to vouch for it.
-                return Trial(route, gap._replace(error=np.inf), work.mean())
+                return RouteTrial(route, gap._replace(error=np.inf), work.mean())
         gap = Gap.of(excess, self.sizes)
-        return Trial(route, gap, work.sum() / max(len(work), 1))
+        return RouteTrial(route, gap, work.sum() / max(len(work), 1))
 
 
 def report_route(task: Task, route: str, gaps: dict[str, Gap], rows: int) -> None:
@@ -124,13 +124,3 @@ def report_route(task: Task, route: str, gaps: dict[str, Gap], rows: int) -> Non
     if task.known:
         means = {name: gap.mean for name, gap in gaps.items()}
         task.report(metric="mean gap", validation=means, chosen=route, rows=rows)
-
-
-def halfway(task: Task) -> float:
-    """When a stage that starts now must end, to leave half of `max_seconds` to later ones."""
-    return (time.perf_counter() + task.deadline) / 2
-
-
-def is_late(task: Task) -> bool:
-    """Whether `max_seconds` has run out."""
-    return time.perf_counter() > task.deadline

@@ -24,7 +24,7 @@ PARTS: list[Part | Retired] = [
     ),
     Part(
         "safety_limits",
-        "estimators.control.safety.limits:Limits",
+        "estimators.control.safety.limits:StepLimits",
         "system scales prices action_scale",
     ),
     Part(

@@ -31,7 +31,8 @@ def _first_stage(fields: Fields) -> Fields:
     """Recourse was guessed more freely, so the guess that the model was trained on is declared."""
     whole, chosen = fields["whole"], fields["variables"].shapes
     if whole.declared_recourse is None:
-        vars(whole)["declared_recourse"] = [k for k in whole.variables.shapes if k not in chosen]
+        rest = [name for name in whole.variables.shapes if name not in chosen]
+        object.__setattr__(whole, "declared_recourse", rest)
     return {"whole": whole, "model": _with_own_bounds(fields)["model"]}
 
 

@@ -9,10 +9,10 @@ from torch import Tensor
 from ltof_gym import ops
 from ltof_gym.problems.acopf import power_flow
 from ltof_gym.problems.acopf.newton import Circuit
-from ltof_gym.problems.acopf.power_flow import Rows
+from ltof_gym.problems.acopf.power_flow import FlowInputs
 
 
-def solve(circuit: Circuit, rows: Rows, wanted: np.ndarray) -> tuple[Tensor, Tensor]:
+def solve(circuit: Circuit, rows: FlowInputs, wanted: np.ndarray) -> tuple[Tensor, Tensor]:
     """`power_flow.solve` for tensors. It runs on the CPU in float64, whatever theirs are."""
     return _PowerFlow.apply(rows.x, ops.like(rows.loads, rows.x), circuit, rows, wanted)
 
@@ -20,7 +20,12 @@ def solve(circuit: Circuit, rows: Rows, wanted: np.ndarray) -> tuple[Tensor, Ten
 class _PowerFlow(torch.autograd.Function):
     @staticmethod
     def forward(
-        context: Any, x: Tensor, loads: Tensor, circuit: Circuit, rows: Rows, wanted: np.ndarray
+        context: Any,
+        x: Tensor,
+        loads: Tensor,
+        circuit: Circuit,
+        rows: FlowInputs,
+        wanted: np.ndarray,
     ) -> tuple[Tensor, Tensor]:
         given, taken = (tensor.detach().cpu().double().numpy().copy() for tensor in (x, loads))
         rows, slots = rows._replace(x=given, loads=taken), len(circuit.held)

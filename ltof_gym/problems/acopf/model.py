@@ -10,9 +10,9 @@ from ltof_gym import ops
 from ltof_gym.problems.acopf import power_flow
 from ltof_gym.problems.acopf.formulation import Formulation
 from ltof_gym.problems.acopf.interior_point.data import Iterates
-from ltof_gym.problems.acopf.interior_point.optimizer import COLD, Optima, Optimizer
+from ltof_gym.problems.acopf.interior_point.optimizer import COLD, InteriorPoint, Optima
 from ltof_gym.problems.acopf.newton import Circuit
-from ltof_gym.problems.acopf.program import Program
+from ltof_gym.problems.acopf.program import OPFProgram
 from ltof_gym.problems.acopf.scenario import Scenario
 from ltof_gym.problems.statement import Evaluation
 
@@ -46,7 +46,7 @@ class GridModel:
         form, scheduled = self.form, scenario.scheduled(x)
         given = ops.concatenate([scheduled, x[:, len(form.decided) :]])
         loads, start = params[:, : len(form.load_slot)], self.typical.values[:, : form.n_slots]
-        rows = power_flow.Rows(given, loads, scenario.switching.closed, scenario.held, start)
+        rows = power_flow.FlowInputs(given, loads, scenario.switching.closed, scenario.held, start)
         asked = np.concatenate([wanted, form.n_slots + form.output_slot])
         solve: Callable[..., tuple[ops.Array, ops.Array]] = power_flow.solve
         if ops.is_tensor(x):
@@ -84,14 +84,14 @@ class GridModel:
         return power_flow.make_circuit(self.form)
 
     @cached_property
-    def optimizer(self) -> Optimizer:
+    def optimizer(self) -> InteriorPoint:
         """Minimizes the cost."""
-        return Optimizer(Program(self.form), self.circuit)
+        return InteriorPoint(OPFProgram(self.form), self.circuit)
 
     @cached_property
-    def projector(self) -> Optimizer:
+    def projector(self) -> InteriorPoint:
         """Minimizes the distance to given set-points."""
-        return Optimizer(Program(self.form, projects=True), self.circuit)
+        return InteriorPoint(OPFProgram(self.form, projects=True), self.circuit)
 
     @cached_property
     def typical_solve(self) -> Optima:

@@ -12,7 +12,7 @@ from ltof_gym.problems.acopf.formulation import Formulation
 from ltof_gym.problems.acopf.newton import Circuit, Work
 
 
-class Rows(NamedTuple):
+class FlowInputs(NamedTuple):
     """The inputs of each power flow. An array that has a single row serves all."""
 
     x: np.ndarray  #: the scheduled outputs, then the regulated voltages
@@ -67,14 +67,14 @@ def writable(rows: np.ndarray, dtype: type = np.float64) -> np.ndarray:
     return rows if rows.flags.writeable else rows.copy()
 
 
-def solve(circuit: Circuit, rows: Rows, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def solve(circuit: Circuit, rows: FlowInputs, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `wanted` quantities of each row, and whether it converged; they are 0 where not."""
     values = np.zeros((len(rows.x), len(wanted)))
     return values, _run(circuit, rows, wanted, values, np.zeros((0, 0)), np.zeros((0, 0)))
 
 
 def gradients(
-    circuit: Circuit, rows: Rows, wanted: np.ndarray, weights: np.ndarray
+    circuit: Circuit, rows: FlowInputs, wanted: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes of each row's weighted sum of `wanted`, by `rows.x` and by `rows.loads`."""
     by_x, by_schedule = np.zeros(rows.x.shape), np.zeros((len(rows.x), len(circuit.held)))
@@ -82,9 +82,9 @@ def gradients(
     return by_x, by_schedule[:, circuit.load_slot] / -circuit.base_mva
 
 
-def _run(circuit: Circuit, rows: Rows, wanted: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
+def _run(circuit: Circuit, rows: FlowInputs, wanted: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
     own = circuit._replace(admittance=np.empty_like(circuit.admittance), held=circuit.held.copy())
-    rows = Rows(*map(writable, rows, (float, float, bool, bool, float)))
+    rows = FlowInputs(*map(writable, rows, (float, float, bool, bool, float)))
     converged, seeds = np.zeros(len(rows.x), bool), np.empty((2 * len(circuit.held), 1))
     work = newton.make_work(circuit)
     _solve_rows(own, circuit.admittance, work, rows, indices(wanted), converged, seeds, *arrays)
@@ -96,7 +96,7 @@ def _solve_rows(
     c: Circuit,
     admittance: np.ndarray,
     w: Work,
-    rows: Rows,
+    rows: FlowInputs,
     wanted: np.ndarray,
     converged: np.ndarray,
     seeds: np.ndarray,

@@ -15,7 +15,7 @@ from ltof_gym.problems.acopf.grid import Grid, listed
 from ltof_gym.problems.acopf.matpower import read_matpower
 from ltof_gym.problems.acopf.model import GridModel
 from ltof_gym.problems.acopf.operating_point import OperatingPoint
-from ltof_gym.problems.acopf.reference import Reference
+from ltof_gym.problems.acopf.reference import ReferenceSolver
 from ltof_gym.problems.acopf.scenario import NEGLIGIBLE, Scenario, fitting_margins
 from ltof_gym.problems.base import Evaluation, Problem, checked
 from ltof_gym.solvers.solution import RowSolver, Status
@@ -238,7 +238,7 @@ class ACOPF(Problem):
 
     def make_solver(self) -> RowSolver:
         """IPOPT, warm-started from the optimum at a multiple of the nominal loads."""
-        reference = Reference(self.grid_model, self.scenario, self.time_limit)
+        reference = ReferenceSolver(self.grid_model, self.scenario, self.time_limit)
         return lambda params: self._verified(*reference.solve(params), params)
 
     def make_projector(self, with_parameters: bool) -> RowSolver:
@@ -246,7 +246,7 @@ class ACOPF(Problem):
         if not with_parameters:
             return lambda x: (np.clip(x, self.lower, self.upper), "optimal")
         reference, n = (
-            Reference(self.grid_model, self.scenario, self.time_limit, True),
+            ReferenceSolver(self.grid_model, self.scenario, self.time_limit, True),
             self.n_variables,
         )
         return lambda row: self._verified(*reference.solve(row[n:], row[:n]), row[n:])

@@ -17,7 +17,7 @@ from ltof_gym.problems.acopf.scenario import Scenario
 UNLIMITED = np.array([-np.inf, np.inf])
 
 
-class Program:
+class OPFProgram:
     """Minimizes the cost, or with `projects` the squared distance to given set-points.
 
     Attributes

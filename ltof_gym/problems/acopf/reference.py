@@ -39,7 +39,7 @@ LEVEL_STEP = 0.05
 PATIENCE = 2
 
 
-class Reference:
+class ReferenceSolver:
     """Minimizes the cost, or with `projects` the distance to given set-points, a row at a time."""
 
     def __init__(

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ltof_gym.problems.cvxpy_model.conic_atoms import Atom, conic_form
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.operations import degree
 from ltof_gym.problems.cvxpy_model.tape import Form, Node, scaled, selection
@@ -20,7 +20,7 @@ from ltof_gym.solvers.equilibration import variable_units as linear_units
 from ltof_gym.solvers.instance import Cones, Instance
 
 
-class Affine(NamedTuple):
+class AffineRows(NamedTuple):
     """``matrix @ v + offset``."""
 
     matrix: Form
@@ -44,7 +44,7 @@ class ConicProgram:
     def __init__(self, model: Model) -> None:
         tape = model.tape
         self.varies = tape.depending_on(tape.variables)
-        self.fixed = Formula(tape, selection(np.flatnonzero(~self.varies), tape.width))
+        self.fixed = TapeFormula(tape, selection(np.flatnonzero(~self.varies), tape.width))
         rows = tape.stack([model.inequalities, model.equalities])
         self.rows, self.n_inequalities = self._split(rows), model.inequalities.shape[0]
         # Squares that only the cost reads go into the Hessian, and their columns hold their roots.
@@ -80,7 +80,7 @@ class ConicProgram:
             np.pad(model.integrality, free),
         )
 
-    def at(self, params: np.ndarray) -> tuple[Instance, list[Affine]] | None:
+    def at(self, params: np.ndarray) -> tuple[Instance, list[AffineRows]] | None:
         """The linear rows and each atom's arguments; `None` if these parameters give no number."""
         values = self.fixed(np.zeros((1, self.n_variables)), params[None])[0]
         if not np.isfinite(values).all():
@@ -90,7 +90,9 @@ class ConicProgram:
         arguments = [self._arguments(link, values) for link in self.links]
         return self.instance._replace(sides=(lower, upper)), arguments
 
-    def units(self, linear: Instance, arguments: list[Affine], v: np.ndarray | None) -> np.ndarray:
+    def units(
+        self, linear: Instance, arguments: list[AffineRows], v: np.ndarray | None
+    ) -> np.ndarray:
         """The likely size of each variable, from the rows and arguments, or from an answer `v`."""
         sizes = [row_sizes(linear.matrix, linear.sides, linear.integrality, v)]
         # A cap on a result says how large its arguments get.
@@ -112,7 +114,9 @@ class ConicProgram:
             units[link.columns] = _argument_sizes(link, argument, units) ** (_degree(link) or 0)
         return units
 
-    def with_cones(self, linear: Instance, arguments: list[Affine], units: np.ndarray) -> Instance:
+    def with_cones(
+        self, linear: Instance, arguments: list[AffineRows], units: np.ndarray
+    ) -> Instance:
         """The whole program, with each atom's numbers near one at these `units`."""
         divisors, shifts = [], []
         for link, argument in zip(self.links, arguments, strict=True):
@@ -152,8 +156,8 @@ class ConicProgram:
         atom = Atom(name, node.settings, size, tuple(widths))
         self.links.append(_Link(operation, atom, columns, [*map(self._split, forms)], readers))
 
-    def _arguments(self, link: _Link, values: np.ndarray) -> Affine:
-        parts = [Affine(varying, fixed @ values) for varying, fixed in link.arguments]
+    def _arguments(self, link: _Link, values: np.ndarray) -> AffineRows:
+        parts = [AffineRows(varying, fixed @ values) for varying, fixed in link.arguments]
         (matrix, offset), other = parts[0], parts[-1]
         if link.operation == "product":
             # In each product one factor is free of x.
@@ -166,14 +170,14 @@ class ConicProgram:
         elif len(parts) > 1:
             matrix = sparse.vstack([part.matrix for part in parts], format="csr")
             offset = np.concatenate([part.offset for part in parts])
-        return Affine(self._widened(matrix), offset)
+        return AffineRows(self._widened(matrix), offset)
 
 
 def _degree(link: _Link) -> float | None:
     return degree(link.operation, link.atom.settings)
 
 
-def _argument_sizes(link: _Link, argument: Affine, units: np.ndarray) -> np.ndarray:
+def _argument_sizes(link: _Link, argument: AffineRows, units: np.ndarray) -> np.ndarray:
     """For each result, the largest term that it reads; 1 where the atom has a scale of its own."""
     sizes = np.zeros(link.atom.size)
     if link.operation == "log" or _degree(link) is not None:

@@ -14,7 +14,7 @@ from ltof_gym.problems.cvxpy_model.tape import Form, Tape
 DENSE_ADVANTAGE = 30
 
 
-class Formula(Specification):
+class TapeFormula(Specification):
     """The function from ``(x, params)`` to the rows of `form`, of shape (rows, entries)."""
 
     def __init__(self, tape: Tape, form: Form) -> None:

@@ -1,4 +1,4 @@
-"""The nonlinear operations of a `Formula`, each with its values and its cvxpy counterpart.
+"""The nonlinear operations of a `TapeFormula`, each with its values and its cvxpy counterpart.
 
 An elementwise operation gets arguments of shape (rows, size), and a reduction gets
 (rows, size, width). Both return (rows, size). Any settings follow the arguments.

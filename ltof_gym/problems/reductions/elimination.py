@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import reads
 from ltof_gym.problems.reductions.base import Reduced, Reduction
@@ -42,13 +42,13 @@ class Elimination(Reduction[Model]):
         for step in steps:
             inputs = tape.stack([inputs[:1], x, inputs[model.tape.parameters]])
             x = step.form @ tape.replay(step.tape, inputs)
-        return Reduced(small.simplified(), Formula(tape, x))
+        return Reduced(small.simplified(), TapeFormula(tape, x))
 
     def _settled(self, model: Model) -> Settled | None:
         left = list(self.variables)
         if len(left) > MAX_PASSES:
             left = [np.concatenate(left)]
-        steps: list[Formula] = []
+        steps: list[TapeFormula] = []
         while left:
             for index in _in_order(model, left):
                 if settled := settle(model, 1 + left[index], self.parameter_bounds):

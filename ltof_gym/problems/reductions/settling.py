@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg
 
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, scaled, selection, without
 from ltof_gym.structure import independent_rows, row_lengths
 
 #: A model without some variables, and the formulas that restore them in turn.
-Settled = tuple[Model, list[Formula]]
+Settled = tuple[Model, list[TapeFormula]]
 #: The most entries of one variable that are solved from equalities, with dense matrices.
 MAX_SOLVED = 2_000
 
@@ -20,7 +20,7 @@ def settle(model: Model, columns: np.ndarray, bounds: np.ndarray) -> Settled | N
     """Remove the variables in `columns`: by the equalities that hold them, then by their cost."""
     if model.integrality[columns - 1].any():
         return None
-    steps: list[Formula] = []
+    steps: list[TapeFormula] = []
     balances = model.equalities[reads(model.equalities, model.tape.mask(columns)) > 0]
     if balances.shape[0]:
         if _is_nested(model.tape, balances, columns) or len(columns) > MAX_SOLVED:
@@ -105,14 +105,14 @@ def _largest(tape: Tape, rows: Form, owners: np.ndarray, n: int) -> tuple[Form, 
     return tape.stack(options)[np.clip(counts - 1, 0, 2) * n + np.arange(n)], counts > 0
 
 
-def _substitute(model: Model, columns: np.ndarray, values: Form) -> tuple[Model, Formula]:
+def _substitute(model: Model, columns: np.ndarray, values: Form) -> tuple[Model, TapeFormula]:
     """The model with `values` for the variables in `columns`, and the formula of the new ``x``."""
     own = model.tape
     tape = replace(own, nodes=list(own.nodes))
     order = np.arange(own.parameters.stop)
     order[columns] = len(order) + np.arange(len(columns))
     inputs = tape.stack([selection(np.arange(len(order)), own.width), values])[order]
-    step = Formula(own, inputs[own.variables])
+    step = TapeFormula(own, inputs[own.variables])
     replayed = tape.replay(own, inputs)
     decided = tape.depending_on(tape.variables)
     rows = []

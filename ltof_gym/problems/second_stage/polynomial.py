@@ -12,7 +12,7 @@ MAX_TERMS = 20_000_000
 NONE = -1
 
 
-class Terms(NamedTuple):
+class Monomials(NamedTuple):
     """Terms ``weight * column * y[first] * y[second]``, sorted by the row that each adds to.
 
     `column` is a column of the tape that is free of ``y``, and ``first >= second``.
@@ -24,16 +24,16 @@ class Terms(NamedTuple):
     column: np.ndarray
     weight: np.ndarray
 
-    def take(self, index: np.ndarray) -> "Terms":
+    def take(self, index: np.ndarray) -> "Monomials":
         """The terms at `index`, or in a mask."""
-        return Terms(*(part[index] for part in self))
+        return Monomials(*(part[index] for part in self))
 
     def coefficients(self, entries: np.ndarray, count: int, tape: Tape) -> Form:
         """The form of `count` coefficients, where each term adds to its one of `entries`."""
         return Form((self.weight, (entries, self.column)), shape=(count, tape.width))
 
 
-class Expansion:
+class Expander:
     """Expands forms in ``y``, the `columns` of `tape`. Products of coefficients join the tape.
 
     Raises
@@ -48,22 +48,24 @@ class Expansion:
         first = np.full(tape.width, NONE)
         first[columns] = np.arange(len(columns))
         own = np.where(varies, 0, np.arange(tape.width))[plain]
-        self._table = Terms(plain, first[plain], np.full(len(own), NONE), own, np.ones(len(own)))
+        self._table = Monomials(
+            plain, first[plain], np.full(len(own), NONE), own, np.ones(len(own))
+        )
         for node in list(tape.nodes):
             if (results := varies[node.columns]).any():
                 terms = self._results(node, results)
                 terms = terms._replace(row=node.start + np.flatnonzero(results)[terms.row])
-                table = Terms(*map(np.concatenate, zip(self._table, terms, strict=True)))
+                table = Monomials(*map(np.concatenate, zip(self._table, terms, strict=True)))
                 self._table = table.take(np.argsort(table.row, kind="stable"))
 
-    def __call__(self, form: Form) -> Terms:
+    def __call__(self, form: Form) -> Monomials:
         """The terms of each row of `form`."""
         entries = form.tocoo()
         entry, term = _matches(entries.col, self._table.row)
         terms = self._table.take(term)
         return terms._replace(row=entries.row[entry], weight=terms.weight * entries.data[entry])
 
-    def _results(self, node: Node, results: np.ndarray) -> Terms:
+    def _results(self, node: Node, results: np.ndarray) -> Monomials:
         arguments = node.arguments_of(results)
         if node.operation in ("product", "square"):
             return self._product(self(arguments[0]), self(arguments[-1]))
@@ -75,7 +77,7 @@ class Expansion:
         terms = self._product(self._product(self(left), self(right)), self(matrix))
         return terms._replace(row=terms.row // n**2)
 
-    def _product(self, left: Terms, right: Terms) -> Terms:
+    def _product(self, left: Monomials, right: Monomials) -> Monomials:
         picks = _matches(left.row, right.row)
         left, right = left.take(picks[0]), right.take(picks[1])
         variables = np.sort([left.first, left.second, right.first, right.second], 0)
@@ -88,7 +90,7 @@ class Expansion:
         )
         column[both] = self.tape.width + index.ravel()
         self.tape.apply("product", *(self.tape.select(part) for part in pairs))
-        return Terms(left.row, variables[3], variables[2], column, left.weight * right.weight)
+        return Monomials(left.row, variables[3], variables[2], column, left.weight * right.weight)
 
 
 def _matches(keys: np.ndarray, sorted_keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from ltof_gym import ops
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
-from ltof_gym.problems.second_stage.polynomial import NONE, Expansion, Terms
+from ltof_gym.problems.second_stage.polynomial import NONE, Expander, Monomials
 
 
 class Coefficients(NamedTuple):
@@ -27,7 +27,7 @@ class Coefficients(NamedTuple):
     offset: ops.Array
 
 
-class Program:
+class StageProgram:
     """The terms and constraints of `model` that read the variables at the positions `recourse`.
 
     `terms` may mark further columns of the tape that count in its cost.
@@ -53,7 +53,7 @@ class Program:
         parts = [selection(model.cost.indices[own], model.tape.width, model.cost.data[own])]
         parts += [rows[reads(rows, reading) > 0] for rows in (model.inequalities, model.equalities)]
         tape, stacked = model.tape.compacted(model.tape.stack(parts))
-        expand, n_terms, n = Expansion(tape, 1 + recourse), parts[0].shape[0], len(recourse)
+        expand, n_terms, n = Expander(tape, 1 + recourse), parts[0].shape[0], len(recourse)
         cost, limits = expand(stacked[:n_terms]), expand(stacked[n_terms:])
         if (limits.second != NONE).any():
             raise ValueError("a constraint multiplies two of them")
@@ -85,14 +85,16 @@ class Program:
             offsets.coefficients(row[offsets.row], m, tape),
         )
         self._tape = tape
-        self._formulas = [Formula(tape, f) if f.indices.any() else f.sum(1) for f in self._forms]
+        self._formulas = [
+            TapeFormula(tape, f) if f.indices.any() else f.sum(1) for f in self._forms
+        ]
         own, constraints = block[:n][by_column], block[n:][by_row]
         self.blocks = Coefficients(own, own, own[self.pairs[0]], own[self.columns], constraints)
 
     def coefficients(self, x: ops.Array, params: ops.Array) -> Coefficients:
         """The numbers for rows of the model's ``x``. Those that never vary are NumPy arrays."""
         return Coefficients(
-            *(f(x, params) if isinstance(f, Formula) else f[None] for f in self._formulas)
+            *(f(x, params) if isinstance(f, TapeFormula) else f[None] for f in self._formulas)
         )
 
     def variables_read(self) -> Form:
@@ -102,7 +104,7 @@ class Program:
 
 
 def _entries(
-    terms: Terms, rows: np.ndarray, columns: np.ndarray, tape: Tape
+    terms: Monomials, rows: np.ndarray, columns: np.ndarray, tape: Tape
 ) -> tuple[np.ndarray, Form]:
     """The distinct places of `terms` in a matrix, in order, and the form of each entry."""
     width = columns.max(initial=0) + 1

@@ -21,7 +21,7 @@ ACCURACY = 1e-8
 SCALING_PASSES = 20
 
 
-class Pattern(NamedTuple):
+class BlockPattern(NamedTuple):
     """Where a block-diagonal matrix has entries. Rows, columns and entries are sorted by block."""
 
     row: np.ndarray
@@ -33,7 +33,7 @@ class Pattern(NamedTuple):
 
 @compiled
 def geometric_scales(
-    pattern: Pattern, entries: np.ndarray, n: int
+    pattern: BlockPattern, entries: np.ndarray, n: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each case's factors for the rows and the `n` columns, by Curtis and Reid's criterion.
 
@@ -63,7 +63,7 @@ def geometric_scales(
 
 @compiled
 def solve_blocks(
-    pattern: Pattern,
+    pattern: BlockPattern,
     run: int,
     entries: np.ndarray,
     costs: np.ndarray,

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ltof_gym.problems.second_stage.program import Coefficients, Program
-from ltof_gym.problems.second_stage.simplex import Pattern, geometric_scales, solve_blocks
+from ltof_gym.problems.second_stage.program import Coefficients, StageProgram
+from ltof_gym.problems.second_stage.simplex import BlockPattern, geometric_scales, solve_blocks
 from ltof_gym.solvers.checked import solve_checked
 from ltof_gym.solvers.instance import Instance
 from ltof_gym.structure import as_sparse
@@ -30,12 +30,12 @@ class Optimum(NamedTuple):
 class ProgramSolver:
     """Small linear blocks go to the compiled simplex method, and all else to a general solver."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: StageProgram) -> None:
         self.program, blocks = program, program.blocks
         edges = np.arange(program.n_blocks + 1)
         kinds = blocks.offset, blocks.linear, blocks.matrix
         starts = np.column_stack([np.searchsorted(kind, edges) for kind in kinds])
-        self.pattern = Pattern(program.rows, program.columns, program.is_equality, starts)
+        self.pattern = BlockPattern(program.rows, program.columns, program.is_equality, starts)
         m, n = np.diff(starts[:, 0]), np.diff(starts[:, 1])
         self.is_compiled = not program.pairs.size and (m * n).max() <= MAX_TABLEAU
         #: Roughly the microseconds that one case takes, counted from its sizes alone.

@@ -12,7 +12,7 @@ from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
 from ltof_gym.problems.reductions.elastic import Elastic
 from ltof_gym.problems.reductions.lifting import Lifting
-from ltof_gym.problems.second_stage.program import Coefficients, Program
+from ltof_gym.problems.second_stage.program import Coefficients, StageProgram
 from ltof_gym.problems.second_stage.solver import Optimum, ProgramSolver
 from ltof_gym.structure import as_operator
 
@@ -47,7 +47,7 @@ class SecondStage(Specification):
         return Elastic(np.select([uncertain, later], [1.0, CERTAIN_WEIGHT], np.inf))
 
     @cached_property
-    def program(self) -> Program:
+    def program(self) -> StageProgram:
         """The matrices, with maxima lifted and with the slack variables."""
         if self.model.integrality[self.recourse].any():
             raise ValueError("some are integers")
@@ -56,7 +56,7 @@ class SecondStage(Specification):
             raise ValueError("they pass through a maximum in a model that is not DCP")
         model = lifting.reduce(model)
         later = np.setdiff1d(np.arange(model.tape.n_variables), self.first)
-        program = Program(model, later, late_terms(model.tape, later, self.n_unknown))
+        program = StageProgram(model, later, late_terms(model.tape, later, self.n_unknown))
         if program.pairs.size and not self.convex:
             x, params = np.ones((1, len(model.lower))), np.ones((1, model.tape.n_parameters))
             entries, shape = program.coefficients(x, params).quadratic[0], (len(program.lower),) * 2

@@ -10,7 +10,7 @@ import numpy as np
 from ltof_gym import ops
 from ltof_gym.problems import solving
 from ltof_gym.problems.base import Problem, checked
-from ltof_gym.problems.cvxpy_model.formula import Formula
+from ltof_gym.problems.cvxpy_model.formula import TapeFormula
 from ltof_gym.problems.cvxpy_model.layout import Layout
 from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import Form, Tape, reads, selection
@@ -130,10 +130,10 @@ class CvxpyProblem(Problem):
         return self.derived(model.compacted(), self.variables), model.linear_part(hinges)
 
     @cached_property
-    def _formulas(self) -> list[Formula]:
+    def _formulas(self) -> list[TapeFormula]:
         model = self.model
         rest = (rows[~model.is_linear(rows)] for rows in (model.inequalities, model.equalities))
-        return [Formula(model.tape, form) for form in (model.cost, *rest)]
+        return [TapeFormula(model.tape, form) for form in (model.cost, *rest)]
 
     @checked
     def objective(self, x: ops.Array, params: ops.Array) -> ops.Array:

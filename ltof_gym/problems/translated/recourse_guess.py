@@ -10,14 +10,14 @@ from ltof_gym.problems.cvxpy_model.model import Model
 from ltof_gym.problems.cvxpy_model.tape import reads, selection
 
 
-class Guess(NamedTuple):
+class RecourseGuess(NamedTuple):
     """The variables that could be recourse, and the only reading of them if there is one."""
 
     candidates: list[str]
     recourse: list[str]
 
 
-def guess_recourse(model: Model, variables: Layout, n_unknown: int) -> Guess:
+def guess_recourse(model: Model, variables: Layout, n_unknown: int) -> RecourseGuess:
     """Read recourse from the constraints that hold unknown parameters.
 
     A candidate is continuous, stands in such a constraint, and shares some constraint with
@@ -32,7 +32,7 @@ def guess_recourse(model: Model, variables: Layout, n_unknown: int) -> Guess:
     rows = tape.stack([model.inequalities, model.equalities])
     uncertain = reads(rows, tape.following(n_unknown)) > 0
     if not uncertain.any():
-        return Guess([], [])
+        return RecourseGuess([], [])
     holds = sparse.csr_array(tape.variables_read(rows) @ owners > 0, dtype=float)
     continuous = model.integrality @ owners == 0
 
@@ -45,4 +45,4 @@ def guess_recourse(model: Model, variables: Layout, n_unknown: int) -> Guess:
     chosen = candidates & (pushed_both_ways @ owners == 0)
     rivals = (holds @ chosen > 1).any()
     tied = (continuous & ~chosen & present(holds @ ~chosen > 1)).any()
-    return Guess(list(names[candidates]), [] if rivals or tied else list(names[chosen]))
+    return RecourseGuess(list(names[candidates]), [] if rivals or tied else list(names[chosen]))

@@ -17,7 +17,7 @@ from ltof_gym.problems.reductions.base import Reduced
 from ltof_gym.problems.reductions.elimination import Elimination
 from ltof_gym.problems.second_stage.stage import SecondStage, late_terms
 from ltof_gym.problems.translated.problem import CvxpyProblem
-from ltof_gym.problems.translated.recourse_guess import Guess, guess_recourse
+from ltof_gym.problems.translated.recourse_guess import RecourseGuess, guess_recourse
 from ltof_gym.problems.translated.solved_recourse import SolvedFirstStage
 from ltof_gym.solvers.solution import RowSolver, keeping
 
@@ -134,16 +134,14 @@ class StagedProblem(CvxpyProblem):
             )
 
     @cached_property
-    def _guess(self) -> Guess:
+    def _guess(self) -> RecourseGuess:
         if self.declared_recourse is not None:
-            return Guess([], self.declared_recourse)
+            return RecourseGuess([], self.declared_recourse)
         guess = guess_recourse(self.model, self.variables, self.n_unknown)
         if 0 < len(guess.recourse) < len(self.variables.shapes):
             reduced = self._eliminate(guess.recourse)
             # What leaves a constraint to chance may as well be chosen beforehand.
-            if reduced and not any(
-                map(np.any, self.derived(reduced.problem).uncertain_constraints)
-            ):
+            if reduced and not self.derived(reduced.problem).has_uncertain_constraints:
                 return guess
         return guess._replace(recourse=[])
 

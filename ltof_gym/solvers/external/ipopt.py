@@ -44,13 +44,12 @@ STATUSES: dict[str, Status] = {
 
 
 class Attempt(NamedTuple):
-    """One run. The multipliers are those of ``[inequalities, equalities]`` and of the bounds."""
+    """One run. The multipliers are those of ``[inequalities, equalities]``."""
 
     x: np.ndarray
     status: Status
     cost: float
     multipliers: np.ndarray
-    bound_multipliers: np.ndarray
 
 
 class Ipopt:
@@ -115,8 +114,8 @@ class Ipopt:
         with interrupt_kept():
             result = self.solver(x0=start, p=params, **(self.sides | inputs))
         status = STATUSES.get(self.solver.stats()["return_status"], "failed")
-        x, multipliers, bounds = (result[key].full().ravel() for key in ("x", "lam_g", "lam_x"))
-        return Attempt(x, status, float(result["f"]), multipliers, bounds)
+        x, multipliers = (result[key].full().ravel() for key in ("x", "lam_g"))
+        return Attempt(x, status, float(result["f"]), multipliers)
 
     def best(self, params: np.ndarray, starts: Iterable[np.ndarray], **inputs: Any) -> Attempt:
         """The cheapest solved attempt, or else the most telling failure."""

@@ -37,7 +37,7 @@ class Neighborhoods(Specification):
         pattern, integer = self.program.pattern, self.program.integer
         by_column, covered = pattern.tocsc(), ~integer
         columns, rows = [np.zeros(0, int)], [np.zeros(0, int)]
-        for seed in np.flatnonzero(integer):
+        for seed in np.flatnonzero(integer).tolist():
             if not covered[seed]:
                 near = _nearest(pattern, by_column, integer, seed, self.size)
                 covered[near[integer[near]][: (self.size + 1) // 2]] = True

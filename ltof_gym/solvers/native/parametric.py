@@ -111,7 +111,8 @@ class ParametricProgram(Specification):
         """The numbers for one row of parameters."""
         (m, n), values = self.pattern.shape, self.tables[1].copy()
         unit = evaluate(np.array(params, float), self.tables, n, values)
-        return Data(*split(values, self.slope.shape[1], n, m), unit)
+        costs, lower, upper, entries = split(values, self.slope.shape[1], n, m)
+        return Data(costs, lower, upper, entries, unit)
 
     def matrix(self, data: Data) -> sparse.csr_array:
         """The scaled matrix of one row."""

@@ -57,7 +57,7 @@ class Tableau(Specification):
         """
         rows = len(params)
         found = Found(np.empty((rows, len(self.nudge))), np.empty(rows, bool), np.empty(rows))
-        _search_rows(_writable(params), _writable(guesses), budget, *self._arguments, *found)
+        _search_rows(_writable(params), _writable(guesses), budget, *self._arguments, *found)  # type: ignore[call-arg]
         return found
 
     def row_solver(self, budget: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
@@ -67,7 +67,7 @@ class Tableau(Specification):
 
         def solve(params: np.ndarray, guess: np.ndarray) -> np.ndarray:
             x = np.empty((1, n))
-            _search_rows(params, guess, *arguments, x, *unread)
+            _search_rows(params, guess, *arguments, x, *unread)  # type: ignore[arg-type, call-arg]
             return x
 
         return solve

@@ -24,7 +24,7 @@ class NotPiecewiseLinear(Exception):
     """A formula holds an operation that no MILP or MIQP states exactly."""
 
 
-class Atom(NamedTuple):
+class PiecewiseAtom(NamedTuple):
     """A "hinge", "comparison" or "product" in `formula`, with its first row and its variable.
 
     A hinge's binary is the variable after its own. `low` and `high` enclose the argument.
@@ -46,7 +46,7 @@ class Atoms:
         self.ranges: list[tuple[Any, Any]] = []
         self.binaries: set[int] = set()
         self.rows: list[Any] = []
-        self.atoms: list[Atom] = []
+        self.atoms: list[PiecewiseAtom] = []
         #: Products of continuous forms, which only a cost may hold. Their keys are below `ONE`.
         self.pairs: dict[int, tuple[Form, Form]] = {}
         #: The formula that is being read.
@@ -161,7 +161,7 @@ class Atoms:
 
     def _note(self, kind: str, low: Any, high: Any) -> None:
         self.atoms.append(
-            Atom(kind, self.formula, len(self.rows), len(self.symbols) - 1, low, high)
+            PiecewiseAtom(kind, self.formula, len(self.rows), len(self.symbols) - 1, low, high)
         )
 
 

@@ -3,7 +3,7 @@
 import casadi
 from casadi import SX
 
-from ltof_gym._core.graph import Graph, Node
+from ltof_gym._core.graph import Graph, ScalarNode
 from ltof_gym.control.mpc.piecewise.atoms import Atoms, NotPiecewiseLinear
 from ltof_gym.control.mpc.piecewise.forms import Form
 
@@ -33,7 +33,7 @@ class Reader:
             self.forms[index] = self._read(self.nodes[index])
         return [self.forms[index] for index in outputs]
 
-    def _read(self, node: Node) -> Form:
+    def _read(self, node: ScalarNode) -> Form:
         if node.op == "input":
             return self.inputs[int(node.value)]
         if node.op == "const":
@@ -52,7 +52,7 @@ class Reader:
         table = [operation(code, *values) for values in zip(*columns, strict=True)]
         return Form.tabulated(integer, steps, table)
 
-    def _piecewise(self, node: Node, a: Form, b: Form | None = None) -> Form:
+    def _piecewise(self, node: ScalarNode, a: Form, b: Form | None = None) -> Form:
         atoms, b = self.atoms, b or a
         match node.op:
             case "add":
@@ -115,15 +115,15 @@ class Reader:
             return self._nonzero(form)
         return Form.tabulated(form.integer, self.steps[form.integer], [v != 0 for v in form.table])
 
-    def _choice(self, node: Node) -> Form | None:
+    def _choice(self, node: ScalarNode) -> Form | None:
         """A `where`, which casadi writes as a sum, within its two choices and not their sum."""
         parts = [self.nodes[index] for index in node.args]
         if any(part.op != "if_else_zero" for part in parts):
             return None
         first, second = (part.args[0] for part in parts)
         if (
-            Node("not", (first,)) != self.nodes[second]
-            and Node("not", (second,)) != self.nodes[first]
+            ScalarNode("not", (first,)) != self.nodes[second]
+            and ScalarNode("not", (second,)) != self.nodes[first]
         ):
             return None
         a, b = (self.forms[part.args[1]] for part in parts)

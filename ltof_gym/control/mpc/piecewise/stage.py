@@ -41,7 +41,7 @@ class Stage:
 
     Attributes
     ----------
-    atoms : list of Atom
+    atoms : list of PiecewiseAtom
         The first `n_moving` are in the dynamics.
     rewarded : list of bool
         The variables that the cost wants high, whatever the signals.

@@ -19,7 +19,7 @@ from ltof_gym._core.compiled import lean_kernel
 PUSH = 0.3
 
 
-class Limits(NamedTuple):
+class LimitTable(NamedTuple):
     """One row's limits, each a column of `table`, whose rows are named below."""
 
     quantity: np.ndarray
@@ -29,14 +29,14 @@ class Limits(NamedTuple):
 SIGN, BOUND, SOFTNESS, SLACK, DUAL, RESIDUAL, WEIGHT, TARGET, SLACK_STEP, DUAL_STEP = range(10)
 
 
-def make_limits(n_quantities: int) -> Limits:
+def make_limits(n_quantities: int) -> LimitTable:
     """Fresh arrays, so that threads share nothing."""
-    return Limits(np.zeros(2 * n_quantities, np.uint32), np.zeros((10, 2 * n_quantities)))
+    return LimitTable(np.zeros(2 * n_quantities, np.uint32), np.zeros((10, 2 * n_quantities)))
 
 
 @lean_kernel
 def add(
-    limits: Limits,
+    limits: LimitTable,
     count: int,
     quantity: int,
     value: float,
@@ -66,7 +66,7 @@ def add(
 
 @lean_kernel
 def condense(
-    limits: Limits, count: int, values: np.ndarray, weight: np.ndarray, multiplier: np.ndarray
+    limits: LimitTable, count: int, values: np.ndarray, weight: np.ndarray, multiplier: np.ndarray
 ) -> tuple[float, float]:
     """Add to each quantity's weight and multiplier; return ``s' z`` and the worst violation."""
     t, gap, worst = limits.table, 0.0, 0.0
@@ -83,7 +83,7 @@ def condense(
 
 
 @lean_kernel
-def set_forces(limits: Limits, count: int, slope: np.ndarray, force: np.ndarray) -> None:
+def set_forces(limits: LimitTable, count: int, slope: np.ndarray, force: np.ndarray) -> None:
     """Each quantity's `slope`, plus its limits' multipliers after a step that leaves it still."""
     t = limits.table
     for q in range(len(force)):
@@ -94,7 +94,7 @@ def set_forces(limits: Limits, count: int, slope: np.ndarray, force: np.ndarray)
 
 
 @lean_kernel
-def recover(limits: Limits, count: int, change: np.ndarray, keep: float) -> tuple[float, float]:
+def recover(limits: LimitTable, count: int, change: np.ndarray, keep: float) -> tuple[float, float]:
     """Work out the steps of s and z, and the longest lengths that `keep` a share of each."""
     t, primal, dual = limits.table, 1 - keep, 1 - keep
     for k in range(count):
@@ -109,7 +109,9 @@ def recover(limits: Limits, count: int, change: np.ndarray, keep: float) -> tupl
 
 
 @lean_kernel
-def aim(limits: Limits, count: int, gap: float, least: float, primal: float, dual: float) -> float:
+def aim(
+    limits: LimitTable, count: int, gap: float, least: float, primal: float, dual: float
+) -> float:
     """Set Mehrotra's targets from a predictor with those step lengths, and return their mean.
 
     The gap aimed at is ``gap (predicted / gap)^3``, or `least` if that is more.
@@ -128,7 +130,7 @@ def aim(limits: Limits, count: int, gap: float, least: float, primal: float, dua
 
 
 @lean_kernel
-def advance(limits: Limits, count: int, primal: float, dual: float) -> None:
+def advance(limits: LimitTable, count: int, primal: float, dual: float) -> None:
     """Take the step."""
     t = limits.table
     for k in range(count):
@@ -137,7 +139,7 @@ def advance(limits: Limits, count: int, primal: float, dual: float) -> None:
 
 
 @lean_kernel
-def write_duals(limits: Limits, count: int, duals: np.ndarray) -> None:
+def write_duals(limits: LimitTable, count: int, duals: np.ndarray) -> None:
     """Put the multipliers into `duals`, of shape (quantities, 2)."""
     for q in range(len(duals)):
         duals[q, 0] = duals[q, 1] = 0.0

@@ -13,7 +13,7 @@ import numpy as np
 from ltof_gym._core.compiled import lean_compiled, lean_kernel
 from ltof_gym.problems.acopf import newton
 from ltof_gym.problems.acopf.interior_point import barrier, kkt
-from ltof_gym.problems.acopf.interior_point.barrier import Limits
+from ltof_gym.problems.acopf.interior_point.barrier import LimitTable
 from ltof_gym.problems.acopf.interior_point.data import EMPTY, Instances, Iterates, Settings, Terms
 from ltof_gym.problems.acopf.interior_point.kkt import Structure, System
 from ltof_gym.problems.acopf.newton import Work
@@ -33,7 +33,7 @@ RUNAWAY = 1e6
 class Memory(NamedTuple):
     """One row's changing values, beside those of the power flow and of the Newton system."""
 
-    limits: Limits
+    limits: LimitTable
     admittance: np.ndarray
     rigidity: np.ndarray  #: each quantity's weight before its limits and cost
     slope: np.ndarray  #: of each quantity's cost; of a surplus, its residual

@@ -17,7 +17,7 @@ from ltof_gym.problems.acopf.interior_point.data import (
 )
 from ltof_gym.problems.acopf.newton import Circuit
 from ltof_gym.problems.acopf.power_flow import weakest_branch
-from ltof_gym.problems.acopf.program import Program
+from ltof_gym.problems.acopf.program import OPFProgram
 
 #: The duality gap of an exact solution, as a share of the cost.
 EXACT = 1e-9
@@ -39,13 +39,13 @@ class Optima(NamedTuple):
     iterations: np.ndarray
 
 
-class Optimizer:
+class InteriorPoint:
     """The interior-point method on one program.
 
     `softness` says how far each of the formulation's limits yields to one unit of its multiplier.
     """
 
-    def __init__(self, program: Program, circuit: Circuit, softness: Any = 0.0) -> None:
+    def __init__(self, program: OPFProgram, circuit: Circuit, softness: Any = 0.0) -> None:
         self.program, self._circuit, form = program, circuit, program.form
         scale = np.full(program.size, program.power_unit / len(program.gain) * 10)
         scale[: form.n_slots] = scale[form.first_spread : form.first_output] = 0.3
@@ -122,7 +122,7 @@ class Optimizer:
         return converged, iterations
 
 
-def _structure(program: Program, circuit: Circuit) -> kkt.Structure:
+def _structure(program: OPFProgram, circuit: Circuit) -> kkt.Structure:
     grid = program.form.grid
     size, ends = len(grid.nodes), grid.branches.ends
     block = block_ldl.symmetric_blocks(circuit.block[::2], size)
