@@ -210,12 +210,11 @@ class DPCPolicy(LearnedPolicy):
         details: dict[str, Any] = {"mpc": "not run, since the fit was too short"}
         if seconds >= LEAST_CHECK_SECONDS and not task.history.interrupted:
             details = self._check(trainer, MPCCheck(trainer.scenarios, seconds))
-        if share := trainer.runaway_share():
+        if share := trainer.runaway_share(self.runner_.step()):
             details["runaway_share"] = share
             warnings.warn(
                 f"The plant runs away under this policy from {share:.0%} of the held-out starts, "
-                "which the validation cost leaves out. Start it nearer to its steady state, or "
-                "use MPCPolicy there.",
+                "which the validation cost leaves out. Start it nearer to its steady state.",
                 RuntimeWarning,
                 stacklevel=4,
             )

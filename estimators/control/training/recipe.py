@@ -3,8 +3,10 @@
 import copy
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,6 +15,7 @@ from estimators.control.training.learner import RolloutLearner
 from estimators.control.training.rollout import ClosedLoop
 from estimators.control.training.scenarios import Scenarios
 from estimators.control.training.start import TRIAL_ROWS, TRIAL_STEPS, untrained_policy
+from estimators.control.training.step import LOST
 from estimators.control.training.task import PolicyTask
 from estimators.rounding import as_rounding
 from estimators.training.learner import Schedule
@@ -77,12 +80,26 @@ class Trainer:
             self._compete("trained again", copy.deepcopy(self.best), epochs, 0.5)
         return self.chosen != before
 
-    def runaway_share(self) -> float:
-        """The share of held-out starts that validation left out, and the chosen policy loses."""
-        if not len(self.dropped):
-            return 0.0
-        lost = self._loop(self.best).runs_away(self.dropped, TRIAL_STEPS)
-        return float(lost.sum()) / (len(self.dropped) + len(self.scenarios.validation_rows))
+    def runaway_share(self, step: Callable[[np.ndarray], np.ndarray]) -> float:
+        """The share of held-out starts that were left out, and that the deployed `step` loses.
+
+        Its real safety step saves some that training's stand-in does not.
+        """
+        scenarios, system, units = self.scenarios, self.task.system, self.best["policy"].units
+        layout, n = system.layout(scenarios.horizon), system.n_states
+        x, memory = np.split(scenarios.starts[self.dropped].cpu().numpy(), [n], 1)
+        signals = scenarios.signals(self.dropped)
+        for index in range(TRIAL_STEPS):
+            if not len(x):
+                break
+            rows = layout.join(x, signals[:, index : index + layout.horizon], memory)
+            action = np.array([step(row) for row in rows])
+            with np.errstate(all="ignore"):
+                x = system.step(x, action, signals[:, index])
+            kept = (np.abs(x - units.state_centre[:n]) < LOST * units.state_scale[:n]).all(1)
+            memory = system.actions.next_memory(memory, action)
+            x, memory, signals = x[kept], memory[kept], signals[kept]
+        return (len(self.dropped) - len(x)) / (len(self.dropped) + len(scenarios.validation_rows))
 
     def _start(self, rounds: bool) -> nn.ModuleDict:
         """An untrained policy, in the units of the states that a trained one reaches."""

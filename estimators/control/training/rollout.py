@@ -76,17 +76,13 @@ class ClosedLoop:
         # One loop that runs away counts as bad, but must not hide how the others did.
         return torch.cat(paths, 1), torch.cat(priced, 1).clamp(max=LOST)
 
-    def runs_away(self, rows: Tensor, n_steps: int) -> Tensor:
-        """For each row, whether its loop leaves all range within `n_steps`."""
-        return self.whole(rows, n_steps)[0].abs().amax((0, 2)) >= LOST
-
     def held(self, rows: Tensor, n_steps: int = WHOLE_STEPS) -> Tensor:
         """The rows from which the loop does not run away, or all if those are the fewer.
 
         A plant such as a reactor has starts from which nothing saves it. A mean over those would
         count runaways alone, and say nothing of how well the plant is run.
         """
-        kept = ~self.runs_away(rows, n_steps)
+        kept = self.whole(rows, n_steps)[0].abs().amax((0, 2)) < LOST
         return rows[kept] if kept.float().mean() > 0.5 else rows
 
     def mean_cost(self, rows: Tensor, value: CostToGo) -> float:
