@@ -56,9 +56,10 @@ class Step:
     def __call__(self, *parts: Tensor) -> Outcome:
         rows = torch.cat(parts, 1)
         result = self.apply(rows)
-        if not result.detach().sum().isfinite():
-            # A loop that left the domain of the dynamics would spoil the gradient of all.
-            sound = result.isfinite().all(1, keepdim=True)
+        state = result.detach()[:, : self.results[0]].abs()
+        if not (result.detach().sum().isfinite() and state.max() < LOST):
+            # A loop that ran away or left the dynamics' domain would spoil the gradient of all.
+            sound = result.isfinite().all(1, keepdim=True) & (state < LOST).all(1, keepdim=True)
             result = torch.where(sound, self.apply(torch.where(sound, rows, 0.0)), LOST)
         return Outcome(*result.split(self.results, 1))
 
