@@ -62,9 +62,9 @@ class SQPRepairer(Repairer):
         x, verdicts = np.array(x, float, order="C"), np.empty(len(x), np.int8)
         tolerance, max_steps, minimize_cost = stopping
         settings = float(tolerance * self.typical_cost), int(max_steps), bool(minimize_cost)
-        rows = x, writable(params), verdicts
+        arguments: tuple[Any, ...] = *guesses, *settings, x, writable(params), verdicts
         work, scratch, qp = memory
-        iteration.repair_rows(circuit, model, work, scratch, qp, *guesses, *settings, *rows)
+        iteration.repair_rows(circuit, model, work, scratch, qp, *arguments)
         spare.append(memory)
         return x, verdicts
 
