@@ -135,6 +135,18 @@ def test_estimates_are_held_out_and_scenarios_keep_spread_and_correlation():
         assert (y - estimates(task)).std() > y.std()
 
 
+@pytest.mark.parametrize("shared", [True, False])
+def test_spreads_are_pooled_only_where_the_parameters_share_them(shared):
+    X = np.random.default_rng(0).uniform(-1, 1, (600, 8))
+    truth = 2 + 1.5 * (X[:, [0] * 8] if shared else X)
+    y = truth * np.random.default_rng(1).normal(size=X.shape)
+    with seeded(0) as generator:
+        task = Task(Portfolio(np.eye(8)), X, y, False, generator, forecaster="linear", epochs=2)
+        sizes = distribution(task).scenarios.spread(torch.tensor(X), torch.zeros(X.shape)).numpy()
+    assert ("pooled" in task.findings["spread"]) == shared
+    assert np.abs(sizes / (truth * np.sqrt(2 / np.pi)) - 1).mean() < 0.2
+
+
 @pytest.fixture(scope="module")
 def shop():
     """Log-normal demand, with the model fitted to the first 800 days and the best orders."""

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from estimators.task.folds import resampled
-from estimators.task.forecast.blend import fit_blend
-from estimators.task.forecast.design import affine, judged_rows
+from estimators.task.forecast.blend import Blend, fit_blend
+from estimators.task.forecast.design import Fit, affine, judged_rows
 from estimators.task.forecast.neural import fit_networks
 from estimators.task.forecast.novelty import Novelty, fit_whitening
 from estimators.task.forecast.recipes import best_recipe, row_weights, unknown
@@ -26,6 +26,8 @@ NEAREST_SHARE = 0.1
 LEAST_ROOT = 0.65
 #: At 1/2 the spread grows in proportion to the distance, as a linear model's standard error does.
 NOVELTY_POWERS = (0.0, 0.125, 0.25, 0.375, 0.5)
+#: The weight of the mean root of a row's targets, beside 1 for a target's own.
+POOLING_WEIGHTS = (0.0, 1 / 3, 1.0, 3.0)
 
 
 class Spread(nn.Module):
@@ -113,13 +115,18 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
     def laplace_loss(scales: np.ndarray) -> float:
         return float((np.log(shares @ (sizes / scales)) + shares @ np.log(scales)).mean())
 
+    def scales_of(root: Fit) -> np.ndarray:
+        return slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
+
     levels = (PowerTransform(y, power) for power in NAMES)
     level = min(levels, key=lambda level: laplace_loss(slopes(level)))
     roots = np.sqrt(sizes / slopes(level))
     root = fit_blend(
         task, inputs, roots / (shares @ roots), [fit_networks, fit_trees], of_errors=True
     )
-    scales = slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
+    pooled = (_pooled(root, weight) for weight in POOLING_WEIGHTS)
+    root = min(pooled, key=lambda root: laplace_loss(scales_of(root)))
+    scales = scales_of(root)
     whiten, distances = fit_whitening(inputs, y)
     power = min(NOVELTY_POWERS, key=lambda power: laplace_loss(scales * distances**power))
     scales *= distances**power
@@ -137,6 +144,20 @@ def even_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dis
     level, root = PowerTransform(y, 1.0), affine(np.zeros((task.X.shape[1], 1)), 1.0)
     model = Spread(size / level.offset.numpy(), level, None, root)
     return _around(task, estimate, means, model, np.tile(size, (len(y), 1)), weights)
+
+
+def _pooled(root: Fit, weight: float) -> Fit:
+    """Each target's estimate, shrunk towards the mean of its row's, which is less noisy."""
+    count = root.held_out.shape[1]
+    if not weight or count == 1:
+        return root
+    common = np.full((count, 1), weight / count)
+    terms: list[nn.Module] = [nn.Identity(), affine(common)]
+    return root._replace(
+        model=Blend(root.model, terms, np.zeros(count), np.full(count, 1 / (1 + weight))),
+        held_out=(root.held_out + root.held_out @ common) / (1 + weight),
+        description=f"{root.description}, pooled over the parameters",
+    )
 
 
 def _around(
