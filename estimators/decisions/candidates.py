@@ -11,7 +11,7 @@ from estimators.decisions.pipeline import Decider
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
 from estimators.methods.stochastic import Hedged, Summary
 from estimators.task.forecast.baselines import baseline_forecasts
-from estimators.task.forecast.design import Fit, affine
+from estimators.task.forecast.design import ForecastFit, affine
 from estimators.task.forecast.distribution import even_distribution
 from estimators.task.forecast.network import limits
 from estimators.task.forecast.recipes import best_recipe, row_weights
@@ -36,7 +36,7 @@ class Candidate(NamedTuple):
     held_out: Decider
 
 
-class _Replay(nn.Module):
+class _Lookup(nn.Module):
     """Answers rows of the task with the values that were computed for them."""
 
     def __init__(self, X: np.ndarray, rows: np.ndarray, values: np.ndarray) -> None:
@@ -92,7 +92,7 @@ def keep_best(task: Task, decider: Decider, replace: bool = True) -> Decider:
 
 
 def _on_forecast(
-    task: Task, decider: Decider, fit: Fit, rows: np.ndarray, hedges: bool
+    task: Task, decider: Decider, fit: ForecastFit, rows: np.ndarray, hedges: bool
 ) -> Candidate:
     """The same decision network, fed by the forecast `fit`."""
     layer, estimate = decider.layer, fit_parameter_model(task)
@@ -107,12 +107,12 @@ def _on_forecast(
         problem = decider.whole or layer.problem
         return Decider(copy.deepcopy(decider.model, memo), layer, predictor, problem)
 
-    means = _Replay(task.X, rows, fit.held_out)
+    means = _Lookup(task.X, rows, fit.held_out)
     if not hedges:
         return Candidate(decider if own else fed_by(fit.model), fed_by(means))
     errors = distribution(task) if own else even_distribution(task, fit.model, fit.held_out)
     final = decider if own else fed_by(fit.model, errors.scenarios.spread)
-    return Candidate(final, fed_by(means, _Replay(task.X, rows, errors.held_out)))
+    return Candidate(final, fed_by(means, _Lookup(task.X, rows, errors.held_out)))
 
 
 def _linear_rule(task: Task, decider: Decider, name: str, columns: slice) -> Candidate:

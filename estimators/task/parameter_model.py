@@ -5,10 +5,10 @@ import torch
 from torch import Tensor, nn
 
 from estimators.task.forecast.automatic import fit_automatic, fit_linear
-from estimators.task.forecast.design import Fit
+from estimators.task.forecast.design import ForecastFit
 from estimators.task.forecast.distribution import (
     Distribution,
-    Scenarios,
+    ErrorScenarios,
     even_distribution,
     fit_distribution,
 )
@@ -36,7 +36,7 @@ class Estimate(nn.Module):
 
 
 @once_per_task
-def fit_forecast(task: Task) -> Fit:
+def fit_forecast(task: Task) -> ForecastFit:
     """The fit of the task's `forecaster`."""
     choice = task.forecaster
     if hasattr(choice, "fit") and hasattr(choice, "predict") and not isinstance(choice, type):
@@ -74,7 +74,7 @@ def estimates(task: Task, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     return np.hstack([means, task.y[rows, means.shape[1] :]])
 
 
-def kept_scenarios(task: Task) -> Scenarios | None:
+def kept_scenarios(task: Task) -> ErrorScenarios | None:
     """What a fitted estimator keeps so that `compare` can plan on its forecast, if that matters.
 
     AC-OPF with a power flow for each scenario takes minutes a row, so its baseline uses margins.

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from estimators import LtOFRegressor, TwoStageRegressor, compare, export_onnx, load, save
 from estimators.task.folds import make_folds
-from estimators.task.forecast.design import Design
+from estimators.task.forecast.design import DesignMatrix
 from estimators.task.forecast.ridge import PENALTIES, Moments, Path
 from estimators.task.forecast.transforms import PowerTransform
 from estimators.task.parameter_model import distribution, estimates, fit_parameter_model
@@ -47,7 +47,7 @@ def test_default_folds_are_blocks_with_a_gap_on_either_side():
 def test_the_ridge_path_equals_scikit_learns_fits_and_their_errors():
     rng = np.random.default_rng(0)
     X, y, weights = rng.normal(size=(60, 4)), rng.normal(size=(60, 3)), rng.uniform(1, 2, 60)
-    design, fitted, judged = Design(X, y, weights, []), np.arange(40), np.arange(40, 60)
+    design, fitted, judged = DesignMatrix(X, y, weights, []), np.arange(40), np.arange(40, 60)
     moments = Moments.of(design, fitted)
     path = Path(moments, np.ones(4))
     peer = Ridge(PENALTIES[22] * weights[:40].sum()).fit(X[:40], y[:40], weights[:40])

@@ -30,7 +30,7 @@ class ClosedLoop:
     def run(
         self, state: Tensor, stretch: Stretch, bonus: Tensor | None = None
     ) -> tuple[list[Tensor], Tensor]:
-        """The states, and the `Outcome.costs` of each step, steps first.
+        """The states, and the `StepResult.costs` of each step, steps first.
 
         With the `bonus` of `Rivals`, the batch runs twice over, on the same signals.
         """

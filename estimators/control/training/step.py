@@ -20,7 +20,7 @@ from ltof_gym.systems.transition import MAX_TRACED_SIZE
 LOST = 1e3
 
 
-class Outcome(NamedTuple):
+class StepResult(NamedTuple):
     """What a step leaves."""
 
     state: Tensor
@@ -53,7 +53,7 @@ class Step:
         if system.n_states + m <= MAX_TRACED_SIZE and scenarios.starts.is_cpu:
             self.apply = compiled(self._formula, sum(widths), sum(widths[:4]))
 
-    def __call__(self, *parts: Tensor) -> Outcome:
+    def __call__(self, *parts: Tensor) -> StepResult:
         rows = torch.cat(parts, 1)
         result = self.apply(rows)
         state = result.detach()[:, : self.results[0]].abs()
@@ -61,7 +61,7 @@ class Step:
             # A loop that ran away or left the dynamics' domain would spoil the gradient of all.
             sound = result.isfinite().all(1, keepdim=True) & (state < LOST).all(1, keepdim=True)
             result = torch.where(sound, self.apply(torch.where(sound, rows, 0.0)), LOST)
-        return Outcome(*result.split(self.results, 1))
+        return StepResult(*result.split(self.results, 1))
 
     def _formula(self, rows: Array) -> Array:
         system, units, limits, n = self.system, self.units, self.limits, self.system.n_inputs

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from estimators.task.forecast.distribution import Scenarios
+from estimators.task.forecast.distribution import ErrorScenarios
 from estimators.task.networks import outputs_of
 from ltof_gym._core.specification import Specification
 from ltof_gym.problems import Problem
@@ -19,9 +19,9 @@ class ScenarioPlanner(Specification):
     like `params`.
     """
 
-    def __init__(self, problem: Problem, scenarios: Scenarios, params: np.ndarray) -> None:
+    def __init__(self, problem: Problem, scenarios: ErrorScenarios, params: np.ndarray) -> None:
         self.problem, self.scenarios = problem, scenarios
-        uncertain = any(map(np.any, problem.uncertain_constraints))
+        uncertain = problem.has_uncertain_constraints
         self.prices = violation_prices(problem, params) if uncertain else None
 
     @cached_property

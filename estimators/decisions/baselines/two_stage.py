@@ -11,7 +11,7 @@ from estimators.decisions.baselines.planner import ScenarioPlanner
 from estimators.decisions.baselines.solved import SolvingEstimator
 from estimators.runtime.runner import Runner
 from estimators.task.forecast.baselines import forecast_errors
-from estimators.task.forecast.distribution import Scenarios
+from estimators.task.forecast.distribution import ErrorScenarios
 from estimators.task.forecast.regressor import Regression
 from estimators.task.parameter_model import (
     distribution,
@@ -114,7 +114,7 @@ class TwoStageRegressor(SolvingEstimator):
             task = self._new_task(X, y, rng, sample_weight)
             self.regressor_: Any = None
             self.runner_: Runner | None = None
-            self.scenarios_: Scenarios | None = None
+            self.scenarios_: ErrorScenarios | None = None
             self.planner_ = None
             self.report_ = Report("none, since the parameters are known", {}, "solver")
             if not self.known_:

@@ -58,7 +58,9 @@ PARTS: list[Part | Retired] = [
     ),
     Part("spread", f"{FORECAST}.distribution:Spread", "size level novelty root"),
     Part("novelty", f"{FORECAST}.novelty:Novelty", "features whiten power"),
-    Part("scenarios", f"{FORECAST}.distribution:Scenarios", "estimate spread shocks lower upper"),
+    Part(
+        "scenarios", f"{FORECAST}.distribution:ErrorScenarios", "estimate spread shocks lower upper"
+    ),
     Part(
         "scenario_planner",
         "estimators.decisions.baselines.planner:ScenarioPlanner",

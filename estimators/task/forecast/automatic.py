@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from estimators.task.forecast.blend import fit_blend
-from estimators.task.forecast.design import Fit
+from estimators.task.forecast.design import ForecastFit
 from estimators.task.forecast.neural import fit_networks
 from estimators.task.forecast.recipes import Recipe, applied, best_recipe, plain_recipe, unknown
 from estimators.task.forecast.transforms import NAMES, PowerTransform
@@ -34,12 +34,12 @@ class Retransformed(nn.Module):
         return median + self.transform.slope(median) * self.bias(rows)
 
 
-def fit_linear(task: Task) -> Fit:
+def fit_linear(task: Task) -> ForecastFit:
     """A ridge regression of the targets as they are."""
     return fit_blend(task, plain_recipe(task).inputs, unknown(task))
 
 
-def fit_automatic(task: Task) -> Fit:
+def fit_automatic(task: Task) -> ForecastFit:
     """A blend of ridge, networks and trees on the `best_recipe`, or on the plain one if better."""
     recipe, y = best_recipe(task), unknown(task)
     inputs, transform = recipe.inputs, recipe.transform
@@ -57,7 +57,7 @@ def fit_automatic(task: Task) -> Fit:
     bias = fit_blend(task, inputs, (y - median) / slope, [fit_trees], of_errors=True)
     model = Retransformed(fit.model, transform, bias.model)
     description = f"{fit.description}, on the {NAMES[transform.power]} of y"
-    fits = [Fit(model, median + slope * bias.held_out, fit.judged, description)]
+    fits = [ForecastFit(model, median + slope * bias.held_out, fit.judged, description)]
     if error(fit.held_out[fit.judged], targets) < NONLINEAR * error(recipe.held_out, targets):
         plain = plain_recipe(task)
         plain = plain._replace(inputs=replace(plain.inputs, weights=inputs.weights))
@@ -65,7 +65,7 @@ def fit_automatic(task: Task) -> Fit:
     return min(fits, key=lambda each: error(each.held_out[fit.judged], y))
 
 
-def _fit_all(task: Task, recipe: Recipe, targets: np.ndarray) -> Fit:
+def _fit_all(task: Task, recipe: Recipe, targets: np.ndarray) -> ForecastFit:
     fit = fit_blend(task, recipe.inputs, targets, [fit_networks, fit_trees], reweightings=2)
     shared = "" if recipe.own is None else ", shared by the items"
     return fit._replace(description=fit.description + shared)

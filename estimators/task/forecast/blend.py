@@ -8,7 +8,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from estimators.task.folds import Fold, standard_error
-from estimators.task.forecast.design import Design, Fit, affine, judged_rows, with_unjudged
+from estimators.task.forecast.design import (
+    DesignMatrix,
+    ForecastFit,
+    affine,
+    judged_rows,
+    with_unjudged,
+)
 from estimators.task.forecast.residuals import Member, Residuals
 from estimators.task.forecast.ridge import fit_ridge
 from estimators.task.networks import outputs_of
@@ -54,11 +60,13 @@ class Inputs:
     folds: list[Fold]
     same_scale: bool = False
 
-    def design(self, targets: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray]:
+    def design(self, targets: np.ndarray) -> tuple[DesignMatrix, np.ndarray, np.ndarray]:
         """The design for `targets`, and the centre and scale that it divides out."""
         columns, count = targets.reshape(-1, 1) if self.same_scale else targets, targets.shape[1]
         centre, scale = np.resize(columns.mean(0), count), np.resize(spread(columns), count)
-        design = Design.of(self.features, (targets - centre) / scale, self.weights, self.folds)
+        design = DesignMatrix.of(
+            self.features, (targets - centre) / scale, self.weights, self.folds
+        )
         # A target that never varied stays as it was, whatever a shared model says.
         return design, centre, scale * (np.ptp(columns, axis=0) > 0)
 
@@ -71,7 +79,7 @@ def fit_blend(
     *,
     reweightings: int = 0,
     of_errors: bool = False,
-) -> Fit:
+) -> ForecastFit:
     """Stacked regression of `targets`, with non-negative weights on out-of-fold estimates.
 
     With `of_errors` the targets come from another fit's held-out errors, and all folds share
@@ -97,7 +105,7 @@ def fit_blend(
     held_out = held_out.reshape(len(judged), -1) * scale + centre
     if len(judged) < len(targets):
         held_out = with_unjudged(targets, outputs_of(model, task.X).numpy(), judged, held_out)
-    return Fit(model, held_out, judged, " + ".join(names))
+    return ForecastFit(model, held_out, judged, " + ".join(names))
 
 
 def _confirmed(residuals: Residuals, members: list[Member]) -> list[tuple[Member, float]]:

@@ -12,7 +12,7 @@ from torch import nn
 from estimators.task.folds import N_BLOCKS, Fold
 
 
-class Fit(NamedTuple):
+class ForecastFit(NamedTuple):
     """A module from `X` to the unknown parameters, and its estimate of each training row.
 
     For the `judged` rows that estimate comes from a model that was not fitted to them. The other
@@ -26,7 +26,7 @@ class Fit(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class DesignMatrix:
     """Scaled features and targets, with one row for each row of `X`, or for each of its items."""
 
     features: np.ndarray
@@ -37,7 +37,7 @@ class Design:
     @classmethod
     def of(
         cls, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, folds: list[Fold]
-    ) -> "Design":
+    ) -> "DesignMatrix":
         """From `targets`, `weights` and `folds` that count rows of `X`."""
         items = len(features) // len(targets)
 
@@ -111,7 +111,7 @@ def with_unjudged(
 
 def affine(matrix: np.ndarray, offset: np.ndarray | float = 0.0) -> nn.Linear:
     """The fixed float64 layer ``x @ matrix + offset``."""
-    layer = nn.Linear(*matrix.shape, dtype=torch.float64).requires_grad_(False)
+    layer = nn.Linear(len(matrix), matrix.shape[1], dtype=torch.float64).requires_grad_(False)
     layer.weight.copy_(torch.tensor(matrix.T))
     layer.bias.copy_(torch.as_tensor(offset, dtype=torch.float64))
     return layer

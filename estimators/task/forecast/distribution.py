@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from estimators.task.folds import resampled
 from estimators.task.forecast.blend import Blend, fit_blend
-from estimators.task.forecast.design import Fit, affine, judged_rows
+from estimators.task.forecast.design import ForecastFit, affine, judged_rows
 from estimators.task.forecast.neural import fit_networks
 from estimators.task.forecast.novelty import Novelty, fit_whitening
 from estimators.task.forecast.recipes import best_recipe, row_weights, unknown
@@ -52,7 +52,7 @@ class Spread(nn.Module):
         return sizes if self.novelty is None else sizes * self.novelty(rows)
 
 
-class Scenarios(nn.Module):
+class ErrorScenarios(nn.Module):
     """Filtered historical simulation: for each row of `X`, its mean plus its spread times a shock.
 
     Attributes
@@ -89,17 +89,17 @@ class Scenarios(nn.Module):
             shocks = self.shocks[torch.randint(len(self.shocks), mean.shape[:-1])].to(mean)
         return mean.addcmul(sizes, shocks).clamp(self.lower.to(mean), self.upper.to(mean))
 
-    def thinned(self, count: int) -> "Scenarios":
+    def thinned(self, count: int) -> "ErrorScenarios":
         """With `count` shocks, spread evenly from the lowest overall to the highest."""
         ranks = (torch.arange(count) + 0.5) * len(self.shocks) / count
         shocks = self.shocks[self.shocks.mean(1).argsort(stable=True)[ranks.long()]]
-        return Scenarios(self.estimate, self.spread, shocks, self.lower, self.upper)
+        return ErrorScenarios(self.estimate, self.spread, shocks, self.lower, self.upper)
 
 
 class Distribution(NamedTuple):
     """The `scenarios` for new rows, and the held-out spread of each training row."""
 
-    scenarios: Scenarios
+    scenarios: ErrorScenarios
     held_out: np.ndarray
 
 
@@ -115,7 +115,7 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
     def laplace_loss(scales: np.ndarray) -> float:
         return float((np.log(shares @ (sizes / scales)) + shares @ np.log(scales)).mean())
 
-    def scales_of(root: Fit) -> np.ndarray:
+    def scales_of(root: ForecastFit) -> np.ndarray:
         return slopes(level) * root.held_out.clip(LEAST_ROOT) ** 2
 
     levels = (PowerTransform(y, power) for power in NAMES)
@@ -146,7 +146,7 @@ def even_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dis
     return _around(task, estimate, means, model, np.tile(size, (len(y), 1)), weights)
 
 
-def _pooled(root: Fit, weight: float) -> Fit:
+def _pooled(root: ForecastFit, weight: float) -> ForecastFit:
     """Each target's estimate, shrunk towards the mean of its row's, which is less noisy."""
     count = root.held_out.shape[1]
     if not weight or count == 1:
@@ -171,7 +171,7 @@ def _around(
     rows = judged_rows(task.folds)
     drawn = resampled(rows, weights, min(MAX_SHOCKS, 4 * len(rows)))
     arrays = ((unknown(task) - means) / sizes)[drawn], *_support(task)
-    return Distribution(Scenarios(estimate, model, *map(torch.tensor, arrays)), sizes)
+    return Distribution(ErrorScenarios(estimate, model, *map(torch.tensor, arrays)), sizes)
 
 
 def _support(task: Task) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from estimators.task.forecast.design import Design, Fit, with_unjudged
+from estimators.task.forecast.design import DesignMatrix, ForecastFit, with_unjudged
 from estimators.task.forecast.neural import ALONE, STAGE
 from estimators.task.forecast.recipes import row_weights, unknown
 from estimators.task.forecast.ridge import fit_ridge
@@ -37,12 +37,14 @@ def parameter_network(task: Task) -> ScaledNetwork:
     return model
 
 
-def fit_network(task: Task) -> Fit:
+def fit_network(task: Task) -> ForecastFit:
     """Train by squared error, from a ridge regression that it leaves only for a better one."""
     fresh, model, y = STAGE not in task.networks, parameter_network(task), unknown(task)
     features, targets = outputs_of(model.inputs, task.X), model.outputs(torch.tensor(y))
     if fresh and isinstance(model.network, MLP) and model.network.skip is not None:
-        design = Design.of(features.numpy(), targets.numpy(), row_weights(task), [task.indices])
+        design = DesignMatrix.of(
+            features.numpy(), targets.numpy(), row_weights(task), [task.indices]
+        )
         ridge = fit_ridge(design)
         with torch.no_grad():
             model.network.skip.weight.copy_(torch.tensor(ridge.coefficients[0].T))
@@ -57,4 +59,6 @@ def fit_network(task: Task) -> Fit:
         weight_decay=0.5,
     )
     estimates, judged = outputs_of(model, task.X).numpy(), task.indices[1]
-    return Fit(model, with_unjudged(y, estimates, judged, estimates[judged]), judged, "network")
+    return ForecastFit(
+        model, with_unjudged(y, estimates, judged, estimates[judged]), judged, "network"
+    )

@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor, nn
 
-from estimators.task.forecast.design import Fit, affine, judged_rows, with_unjudged
+from estimators.task.forecast.design import ForecastFit, affine, judged_rows, with_unjudged
 from estimators.task.forecast.recipes import unknown
 from estimators.task.task import Task
 from estimators.training.networks import Standardize
@@ -86,7 +86,7 @@ def _as_layers(step: Any, width: int) -> nn.Module | None:
     return None
 
 
-def fit_regressor(task: Task) -> Fit:
+def fit_regressor(task: Task) -> ForecastFit:
     """Fit the regressor to each fold, for its errors, and then to all rows."""
     y, judged = unknown(task), judged_rows(task.folds)
     model, held_out = Regression.fitted(task, np.arange(len(y))), np.empty_like(y)
@@ -96,7 +96,7 @@ def fit_regressor(task: Task) -> Fit:
         held_out = with_unjudged(y, model.predict(task.X), judged, held_out[judged])
     if not np.isfinite(held_out).all():
         raise ValueError(f"The forecaster {task.forecaster!r} predicts NaN or infinity.")
-    return Fit(model, held_out, judged, type(task.forecaster).__name__)
+    return ForecastFit(model, held_out, judged, type(task.forecaster).__name__)
 
 
 def _seeded(recipe: Any, rng: np.random.Generator) -> Any:

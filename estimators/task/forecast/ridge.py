@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from estimators.task.forecast.design import Design
+from estimators.task.forecast.design import DesignMatrix
 
 #: Beside features of variance 1. The largest leaves a constant forecast.
 PENALTIES = np.append(np.logspace(-11, 3, 29), np.inf)
@@ -21,7 +21,9 @@ class Moments(NamedTuple):
     yy: float
 
     @classmethod
-    def of(cls, design: Design, rows: np.ndarray, about: "Moments | None" = None) -> "Moments":
+    def of(
+        cls, design: DesignMatrix, rows: np.ndarray, about: "Moments | None" = None
+    ) -> "Moments":
         """Of those rows; with `about`, the products are taken about its means."""
         share = design.weights[rows] / design.weights[rows].sum()
         x, y = design.features[rows], design.targets[rows]
@@ -63,14 +65,14 @@ class Ridge:
     coefficients: list[np.ndarray]
     intercepts: list[np.ndarray]
     relevances: list[np.ndarray]
-    design: Design
+    design: DesignMatrix
 
     def predict(self, model: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """One model's estimates for those rows of the design."""
         return self.design.features[rows] @ self.coefficients[model] + self.intercepts[model]
 
 
-def fit_ridge(design: Design, reweightings: int = 0, same_mean: bool = False) -> Ridge:
+def fit_ridge(design: DesignMatrix, reweightings: int = 0, same_mean: bool = False) -> Ridge:
     """Adaptive ridge: each reweighting eases the penalty on features with large coefficients.
 
     That tends towards the group lasso, and is kept only while it lowers the held-out error. With

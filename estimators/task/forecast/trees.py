@@ -91,7 +91,7 @@ def fit_trees(task: Task, residuals: Residuals, rivals: list[Member]) -> Member:
     comparisons = len(features) // len(task.X) * len(final) * depth
     n_rounds = min(task.epochs or MAX_ROUNDS, max(PATIENCE, MAX_COMPARISONS // comparisons))
     readout, others = np.eye(rank, len(residuals.axes)), [rival.held_out for rival in rivals]
-    deadline = (time.perf_counter() + task.deadline) / 2
+    deadline = task.halfway()
     losses, best = [residuals.blend(others)[1].sum()], None
     for done in range(1, n_rounds + 1):
         with sklearn.config_context(skip_parameter_validation=True):
