@@ -95,7 +95,7 @@ def main(argv: Sequence[str] | None = None) -> dict[str, Any]:
     parser.add_argument("--short", action="store_true", help="a few seconds, to see that it runs")
     arguments = parser.parse_args(argv)
     n_samples, epochs = (50, 1) if arguments.short else (None, None)
-    horizon, n_steps = (6, 24) if arguments.short else (24, 168)
+    horizon, n_steps = 24, 24 if arguments.short else 168
 
     home, log = Home(), read_series(arguments.series) if arguments.series else spring(14)
     train, test = log[: -2 * 168], log[-2 * 168 :]

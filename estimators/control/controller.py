@@ -13,7 +13,7 @@ from torch import nn
 from estimators.control.base import ControlEstimator
 from estimators.control.feedback.design import Design, design
 from estimators.control.feedback.loop import NEVER_READ, STATE, Actuate, Observe, WholeStep
-from estimators.runtime.c_controller import ClosedLoop
+from estimators.runtime.c_controller import LoopDescription
 from estimators.runtime.runner import Runner
 from ltof_gym._core.arrays import as_array, as_floats, as_row, in_column_order
 from ltof_gym._core.specification import Specification
@@ -198,7 +198,7 @@ class Controller(Specification):
             raise ValueError(f"{type(self.policy).__name__} can't be exported: it calls a solver.")
         return WholeStep(self._halves[0], self.policy._exact_module(), self._halves[1])
 
-    def _closed_loop(self) -> ClosedLoop:
+    def _closed_loop(self) -> LoopDescription:
         """A short run of the model under an unmeasured load, with a lost and a false reading."""
         fresh, system = copy.copy(self), self.system
         fresh.reset()
@@ -218,4 +218,4 @@ class Controller(Specification):
         members = {name: (STATE[name], part) for name, part in zip(STATE, parts, strict=True)}
         measurements, actions, codes = map(np.array, zip(*records, strict=True))
         recorded = signals, measurements, actions, codes
-        return ClosedLoop(members, names, self.horizon, *recorded, system.scales.action)
+        return LoopDescription(members, names, self.horizon, *recorded, system.scales.action)

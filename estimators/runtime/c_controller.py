@@ -96,7 +96,7 @@ int main(void)
 """
 
 
-class ClosedLoop(NamedTuple):
+class LoopDescription(NamedTuple):
     """What the C files say of a controller, beside its program.
 
     That program maps ``[state, measurements, preview]`` to ``[state, action, reading codes]``.
@@ -122,7 +122,7 @@ class ClosedLoop(NamedTuple):
 
 
 def controller_files(
-    code: CFunction, name: str, loop: ClosedLoop, header_name: str
+    code: CFunction, name: str, loop: LoopDescription, header_name: str
 ) -> tuple[str, ...]:
     """The source, the header and the self-test."""
     if re.search(r"""["'\\\n]|\?\?""", header_name):

@@ -3,9 +3,11 @@
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 
 from benchmarks.hybrid_plants import Chillers, Home
 from estimators import DPCPolicy, export_c, export_onnx
+from estimators.runtime.runner import Runner
 from ltof_gym.datasets import make_scenarios
 
 
@@ -21,8 +23,13 @@ def test_exported_files_correct_actions_as_predict_does(system, low, high, edge,
     X, y = make_scenarios(system, 2, disturbances=signals, n_steps=8, random_state=0)
     policy = DPCPolicy(system, 2, hidden=(8,), epochs=1, random_state=0).fit(X, y)
     X[:, : system.n_states] = edge
-    actions, network = policy.predict(X), policy.runner_.module.policy
-    assert (actions != type(policy.runner_)(network, X.shape[1])(X)).any(1).sum() >= 5
+    # Random weights make the network careless, however well it started.
+    module, generator = policy.runner_.module, torch.Generator().manual_seed(0)
+    for weights in module.parameters():
+        weights.normal_(generator=generator)
+    policy.runner_ = Runner(module, X.shape[1])
+    actions = policy.predict(X)
+    assert (actions != Runner(module.policy, X.shape[1])(X)).any(1).sum() >= 5
 
     export_c(policy, tmp_path / "policy.c")
     call = load_c(tmp_path / "policy.c")

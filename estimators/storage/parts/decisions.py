@@ -20,7 +20,9 @@ def _with_shared(fields: Fields) -> Fields:
 
     if "problem_" not in fields:
         return fields
-    names = list(fields.get("feature_names_in_", fields.get("_labels", ()))) or None
+    names: list[str] | None = (
+        list(fields.get("feature_names_in_", fields.get("_labels") or ())) or None
+    )
     known_names = fields["parameter_names_"] if fields["known_"] else []
     added = {
         "encoder_": TableEncoder.plain(fields["n_features_in_"], names, known_names),
