@@ -122,6 +122,7 @@ class Controller(Specification):
             memory[: system.n_actions] = action[: len(memory)]
         self.state = np.concatenate([start, np.zeros(sensors), memory, np.full(sensors, silence)])
         self.estimate, self.codes = start.copy(), np.ones(sensors)
+        _ = self._functions  # Compiled now, so that the first step is as quick as any other.
 
     def step(self, measurements: Any, preview: Any = None) -> np.ndarray:
         """The action to apply until the next step.
