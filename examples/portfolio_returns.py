@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.linear_model import Ridge
 
 from estimators import LtOFRegressor, TwoStageRegressor
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.datasets import read_series
 from ltof_gym.metrics import relative_regret
 from ltof_gym.problems import Portfolio

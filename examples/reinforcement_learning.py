@@ -10,7 +10,7 @@ from gymnasium.wrappers import RescaleAction
 
 from estimators import DPCPolicy, MPCPolicy
 from ltof_gym import simulate
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.datasets import make_scenarios
 from ltof_gym.systems import building
 

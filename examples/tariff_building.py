@@ -15,7 +15,7 @@ import pandas as pd
 
 from estimators import DPCPolicy, MPCPolicy
 from ltof_gym import simulate
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.datasets import make_scenarios, read_series
 from ltof_gym.plots import plot_closed_loop
 from ltof_gym.systems import LinearSystem

@@ -17,8 +17,8 @@ from estimators.runtime.program import (
     UntraceableError,
     narrowest,
 )
-from ltof_gym._core.extras import require
 from ltof_gym._core.files import write_atomically
+from ltof_gym._extras import require
 
 OPSET, IR_VERSION = 18, 8
 COMPARISONS = {"lt": "Less", "le": "LessOrEqual", "eq": "Equal"}

@@ -7,8 +7,8 @@ from gymnasium.spaces import Box
 
 from ltof_gym._core.arrays import as_array
 from ltof_gym._core.compiled import cached
-from ltof_gym._core.extras import require
 from ltof_gym._core.settings import as_count, require_known
+from ltof_gym._extras import require
 from ltof_gym.control.simulation import Run
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems.checks import require_system

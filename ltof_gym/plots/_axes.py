@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 
 
 def given_or_new(ax: Any) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.plots._axes import plain
 
 

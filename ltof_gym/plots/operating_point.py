@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 
 
 def plot_operating_point(problem: Any, x: Any, params: Any, axes: Any = None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.problems.acopf.grid import (
     Branches,
     Buses,

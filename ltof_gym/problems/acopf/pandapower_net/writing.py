@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ltof_gym._core.extras import require
+from ltof_gym._extras import require
 from ltof_gym.problems.acopf.operating_point import OperatingPoint
 from ltof_gym.problems.acopf.pandapower_net import tables
 from ltof_gym.problems.acopf.scenario import Scenario
