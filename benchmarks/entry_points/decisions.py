@@ -77,7 +77,7 @@ def task(
 ) -> None:
     # Loading torch and the compiled kernels is timed under "import", not here.
     problem, X, y = make(50, sizes[0][1])
-    LtOFRegressor(problem, epochs=1).fit(X, None if known else y).predict(X)
+    LtOFRegressor(problem, epochs=1).fit(X, None if known else y).decide(X)
     for rows, size in sizes:
         problem, X, y = make(rows + TEST_ROWS, size)
         measure(Case(name, f"{rows:,} × {problem.n_variables}"), problem, X, y, known)
@@ -134,7 +134,7 @@ def outages(rows: int, case: str) -> Any:
 
 def planning() -> None:
     """Facility location with known parameters, beside the reference solver."""
-    for sites, towns in ((4, 6), (12, 25), (40, 75)):
+    for sites, towns in ((4, 6), (8, 15), (25, 50)):
         job = planning_models.facilities(np.random.default_rng(SEED), sites, towns)
         problem = from_cvxpy(job.model, job.parameters)
         case, test = Case("facilities", f"{problem.n_variables:,} variables"), job.test[:5]

@@ -142,18 +142,20 @@ def _augmented_gain(
     """The gain for ``[x, w]``, and the innovations' deviations.
 
     `w` is a random walk, and the slowest one that settles in time, since a faster one only adds
-    noise. Where the plant's zeros forbid that, it settles nearly as fast as it can.
+    noise. Where the plant's zeros forbid that, it settles nearly as fast as it can. Only the
+    direction that the readings show best must be in time: loads that they barely tell apart have
+    nearly the same effect.
     """
     (p, n), (gain, covariance) = C.shape, kalman_gain(A, C, Q, R)
     innovations = C @ np.linalg.lstsq(np.eye(n) - A + A @ gain @ C, W)[0]
-    information = innovations.T @ np.linalg.solve(covariance, innovations)
-    drift = np.linalg.pinv(information, hermitian=True) / SETTLING_STEPS**2
+    information = (innovations * np.linalg.solve(covariance, innovations)).sum(0)
+    drift = 1 / np.maximum(information, 1e-12) / SETTLING_STEPS**2
     A, C = np.block([[A, W], [np.zeros((p, n)), np.eye(p)]]), np.pad(C, ((0, 0), (0, p)))
     tried = []
     for factor in 4.0 ** np.arange(12):
-        gain, covariance = kalman_gain(A, C, linalg.block_diag(Q, factor * drift), R)
+        gain, covariance = kalman_gain(A, C, linalg.block_diag(Q, np.diag(factor * drift)), R)
         errors = np.linalg.matrix_power(A - A @ gain @ C, SETTLING_STEPS)[n:, n:]
-        tried.append((np.abs(np.linalg.eigvals(errors)).max(), gain, np.sqrt(np.diag(covariance))))
+        tried.append((np.abs(np.linalg.eigvals(errors)).min(), gain, np.sqrt(np.diag(covariance))))
         if tried[-1][0] <= LEFT_OVER:
             break
     enough = max(LEFT_OVER, 1.5 * min(left for left, *_ in tried))

@@ -1,5 +1,7 @@
 """The saveable parts of decision estimators."""
 
+from typing import Any
+
 from estimators.storage.schema import Fields, Part, Retired, Upgrade, changing
 
 #: What `DecisionEstimator` keeps in every subclass.
@@ -20,9 +22,8 @@ def _with_shared(fields: Fields) -> Fields:
 
     if "problem_" not in fields:
         return fields
-    names: list[str] | None = (
-        list(fields.get("feature_names_in_", fields.get("_labels") or ())) or None
-    )
+    labels: Any = fields.get("feature_names_in_", fields.get("_labels", ()))
+    names = list(labels) or None
     known_names = fields["parameter_names_"] if fields["known_"] else []
     added = {
         "encoder_": TableEncoder.plain(fields["n_features_in_"], names, known_names),
