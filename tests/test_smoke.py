@@ -12,6 +12,22 @@ from ltof_gym.problems import from_cvxpy
 from ltof_gym.systems import building
 
 QUICK = {"epochs": 1, "random_state": 0}
+TRIANGLE = """function mpc = triangle
+mpc.version = '2';
+mpc.baseMVA = 100;
+mpc.bus = [
+1 3 0 0 0 0 1 1 0 230 1 1.1 0.9;
+2 2 0 0 0 0 1 1 0 230 1 1.1 0.9;
+3 1 150 30 0 0 1 1 0 230 1 1.1 0.9;
+];
+mpc.gen = [1 0 0 90 -90 1 100 1 200 0; 2 0 0 90 -90 1 100 1 200 0];
+mpc.branch = [
+1 2 0.01 0.1 0 200 0 0 0 0 1 -60 60;
+1 3 0.01 0.1 0 200 0 0 0 0 1 -60 60;
+2 3 0.01 0.1 0 200 0 0 0 0 1 -60 60;
+];
+mpc.gencost = [2 0 0 3 0.1 10 0; 2 0 0 3 0.05 15 0];
+"""
 
 
 def test_decisions_from_a_table_are_feasible_and_saved(tmp_path):
@@ -40,8 +56,9 @@ def test_a_cvxpy_model_is_solved_as_cvxpy_solves_it_and_learned(kind):
     )
 
 
-def test_a_grid_is_dispatched_as_ipopt_dispatches_it():
-    problem, X, _ = make_acopf("case9", 30, random_state=0)
+def test_a_grid_is_dispatched_as_ipopt_dispatches_it(tmp_path):
+    (tmp_path / "triangle.m").write_text(TRIANGLE)
+    problem, X, _ = make_acopf(tmp_path / "triangle.m", 30, random_state=0)
     assert LtOFRegressor(problem, **QUICK).fit(X).score(X[:2]) > -1e-3
 
 
