@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from estimators.feasibility.search.pieces import Pieces, expected_excess, square_root, tangents
-from estimators.feasibility.search.program import balanced, largest_entries, lay_out
+from estimators.feasibility.search.program import balanced, lay_out
 from estimators.feasibility.search.rows import Rows, all_rows
 from estimators.task.task import Task, once_per_task
 from ltof_gym.problems import CvxpyProblem
+from ltof_gym.solvers.equilibration import largest_terms
 from ltof_gym.solvers.native.parametric import ParametricProgram
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.structure import LinearConstraints, QuadraticCost, as_sparse
@@ -107,8 +108,8 @@ def usual_sizes(task: Task) -> np.ndarray:
 
 def _lifted_sizes(matrix: Any, sizes: np.ndarray) -> np.ndarray:
     """`sizes`, and for each further variable the size of the terms in its rows."""
-    own, further = abs(matrix[:, : len(sizes)]) * sizes, abs(matrix[:, len(sizes) :])
-    terms = largest_entries(own, 0.0)
+    terms = largest_terms(as_sparse(matrix[:, : len(sizes)]), sizes)
+    further = abs(matrix[:, len(sizes) :])
     further.data = 1 / further.data
-    largest = largest_entries(as_sparse(further.T * terms), 0.0)
+    largest = largest_terms(as_sparse(further.T), terms)
     return np.concatenate([sizes, np.where(largest > 0, largest, largest.max(initial=0.0) or 1.0)])

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from estimators.feasibility.search.pieces import Pieces
 from estimators.feasibility.search.rows import Rows
+from ltof_gym.solvers.equilibration import largest_terms
 from ltof_gym.solvers.native.parametric import ParametricProgram
 from ltof_gym.solvers.polyhedron import Polyhedron
 from ltof_gym.structure import QuadraticCost, as_sparse
@@ -98,13 +99,12 @@ def balanced(
 ) -> ParametricProgram:
     """`program` with continuous variables counted in their usual `sizes`, and rows of length 1."""
     matrix, n = abs(program.matrix(program.at(typical))), len(sizes)
-    segments = largest_entries(matrix[:, :n] * sizes) @ matrix[:, n:]
+    segments = _row_sizes(matrix[:, :n], sizes) @ matrix[:, n:]
     sizes = np.where(program.integer, 1.0, np.append(sizes, segments))
-    return program.scaled(np.append(sizes, largest_entries(matrix * sizes)))
+    return program.scaled(np.append(sizes, _row_sizes(matrix, sizes)))
 
 
-def largest_entries(matrix: Any, otherwise: float = 1.0) -> np.ndarray:
-    """Each row's largest entry, or `otherwise` for a row of zeros."""
-    entries, largest = matrix.tocoo(), np.zeros(matrix.shape[0])
-    np.maximum.at(largest, entries.row, entries.data)
-    return np.where(largest > 0, largest, otherwise)
+def _row_sizes(matrix: Any, sizes: np.ndarray) -> np.ndarray:
+    """Each row's largest term, or 1 for a row of zeros."""
+    largest = largest_terms(as_sparse(matrix), sizes)
+    return np.where(largest > 0, largest, 1.0)
