@@ -15,7 +15,7 @@ from estimators.control.feedback.design import Design, design
 from estimators.control.feedback.loop import NEVER_READ, STATE, Actuate, Observe, WholeStep
 from estimators.runtime.c_controller import LoopDescription
 from estimators.runtime.runner import Runner
-from ltof_gym._core.arrays import as_array, as_floats, as_row, in_column_order
+from ltof_gym._core.arrays import as_floats, as_row, in_column_order, require_finite
 from ltof_gym._core.specification import Specification
 from ltof_gym.systems import ControlSystem
 from ltof_gym.systems._arguments import as_amounts
@@ -23,6 +23,7 @@ from ltof_gym.systems.series import as_series
 
 MAX_STATES, RECORDED_STEPS = 300, 24
 READINGS = ("used", "missing", "rejected")
+REJECTED = READINGS.index("rejected")
 
 
 class Controller(Specification):
@@ -143,12 +144,12 @@ class Controller(Specification):
         readings = self._readings(measurements)
         observed = observe(np.concatenate([self.state, readings, self._preview(preview).ravel()]))
         result = actuate(np.concatenate([observed[n_observed:], act(observed[:n_observed])]))
-        as_array(result, "The controller's next state", result.shape)
+        require_finite(result, "The controller's next state")
         before, self.codes = self.codes, result[n_state + system.n_actions :]
         self.state = result[:n_state]
         self.estimate = observed[n_observed : n_observed + system.n_states]
         for index, code in enumerate(self.codes.tolist()):
-            if code == 2 != before[index]:
+            if code == REJECTED and before[index] != REJECTED:
                 warnings.warn(
                     f"The reading {readings[index]:g} of {system.measured[index]!r} is far outside "
                     "what the plant can do. It is rejected, and the model bridges the gap.",

@@ -118,10 +118,9 @@ class PlantIdentifier(BaseEstimator):
                 self.result_: Fit = fit_black_box(log, order)
             else:
                 self.result_ = fit_grey_box(log, self.model, self.initial or {}, outputs, driving)
-            timed = log.clock is not None and not log.clock.counts
-            self.sample_time_ = sample_time or (
-                log.clock.usual_step if log.clock and timed else None
-            )
+            if sample_time is None and log.clock is not None and not log.clock.counts:
+                sample_time = log.clock.usual_step
+            self.sample_time_ = sample_time
             self.ranges_ = {
                 name: (column.min(), column.max())
                 for name, column in zip(driving, log.inputs.T, strict=True)

@@ -89,7 +89,8 @@ def fit_grey_box(
 ) -> Fit:
     """The numbers of the plant that `build` makes."""
     # The model's own structure may fix the effect of a disturbance that the log can't show.
-    actions = [i for i, name in enumerate(inputs) if name in build(**initial).action_names]
+    action_names = build(**initial).action_names
+    actions = [i for i, name in enumerate(inputs) if name in action_names]
     only_actions = log._replace(inputs=log.inputs[:, actions])
     require_identifiable(only_actions, outputs, [inputs[i] for i in actions])
     box, whole = GreyBox(build, initial, outputs, inputs, log), Criterion(log)
