@@ -70,7 +70,8 @@ class LinearProgram(HorizonProgram):
         stage, final = (form.copy() for form in self.system.derived(cost_matrices))
         own = slice(self.system.n_states, self.system.n_states + self.system.n_actions)
         stage[own, own] = stage[own, own] - self.system.action_weight + curvature
-        return self._steps.T @ sparse.block_diag([*[stage] * self.horizon, final]) @ self._steps
+        blocks = [*[sparse.csr_matrix(stage)] * self.horizon, final]
+        return self._steps.T @ sparse.block_diag(blocks) @ self._steps
 
     def _limit_formulas(self) -> None:
         system, n = self.system, self.system.n_states

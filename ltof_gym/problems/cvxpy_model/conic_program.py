@@ -165,7 +165,7 @@ class ConicProgram:
             offset = offset * other.offset
         elif link.operation == "quad_form":
             weights = other.offset.reshape(link.atom.size, *link.atom.widths * 2)
-            roots = sparse.block_diag([_root(weight) for weight in weights], format="csr")
+            roots = sparse.block_diag([sparse.csr_array(_root(each)) for each in weights], "csr")
             matrix, offset = roots @ matrix, roots @ offset
         elif len(parts) > 1:
             matrix = sparse.vstack([part.matrix for part in parts], format="csr")
