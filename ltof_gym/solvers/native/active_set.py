@@ -19,6 +19,8 @@ MAX_FACES = 5_000
 DEPENDENT = 1e-11
 #: How far a point may lie beyond a face, in the metric of the projection.
 TOLERANCE = 1e-10
+#: Every face's excess is computed again once the largest one known has fallen to this share.
+STALE = 0.8
 
 
 class Faces(Projector):
@@ -54,46 +56,54 @@ class Faces(Projector):
 
 
 @lean_kernel
-def _add_rows(
-    out: np.ndarray,
-    matrix: np.ndarray,
-    rows: np.ndarray,
-    weights: np.ndarray,
-    count: int,
-    step: float,
+def _subtract_rows(
+    out: np.ndarray, matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, count: int
 ) -> None:
-    """Add `step` times a weighted sum of `count` rows, four at a time to quarter the stores."""
+    """Subtract a weighted sum of `count` rows, four at a time to quarter the stores."""
     for i in range(0, count - 3, 4):
         a, b, c, d = matrix[rows[i]], matrix[rows[i + 1]], matrix[rows[i + 2]], matrix[rows[i + 3]]
         p, q, r, s = weights[i], weights[i + 1], weights[i + 2], weights[i + 3]
         for j in range(len(out)):
-            out[j] += step * (p * a[j] + q * b[j] + r * c[j] + s * d[j])
+            out[j] -= p * a[j] + q * b[j] + r * c[j] + s * d[j]
     for i in range(count - count % 4, count):
-        a, p = matrix[rows[i]], step * weights[i]
+        a, p = matrix[rows[i]], weights[i]
         for j in range(len(out)):
-            out[j] += p * a[j]
+            out[j] -= p * a[j]
 
 
 @lean_kernel
 def _project_row(
-    excess: np.ndarray, dual: np.ndarray, gram: np.ndarray, tolerance: np.ndarray,
-    factor: np.ndarray, column: np.ndarray, weights: np.ndarray, active: np.ndarray,
+    start: np.ndarray, dual: np.ndarray, gram: np.ndarray, tolerance: np.ndarray,
+    excess: np.ndarray, factor: np.ndarray, column: np.ndarray, weights: np.ndarray,
+    active: np.ndarray,
 ) -> int:  # fmt: skip
     """Raise `dual` from zero until no face is exceeded. Returns the count of steps, or -1.
 
-    One unit of ``dual[i]`` lowers `excess` by ``gram[i]``. The last four arguments are work space.
+    The excess is ``start - dual @ gram``. The last five arguments are work space.
     """
     count, rank = len(excess), len(active) - 1
     limit = 20 + 10 * count
-    size, entering, taken, noise = 0, -1, 0, 0.0
+    size, entering, taken, noise, fresh = 0, -1, 0, 0.0, False
     while True:
         if entering < 0:
             worst = 0.0
             for i in range(count):
                 if excess[i] > worst and excess[i] > tolerance[i] and dual[i] == 0.0:
                     worst, entering = excess[i], i
-            if entering < 0:
+            if fresh and entering < 0:
                 return taken
+            if not fresh and entering >= 0:
+                excess[entering] = start[entering]
+                for i in range(size):
+                    excess[entering] -= gram[entering, active[i]] * dual[active[i]]
+            if entering < 0 or excess[entering] <= max(STALE * worst, tolerance[entering]):
+                for i in range(count):
+                    excess[i] = start[i]
+                for i in range(size):
+                    weights[i] = dual[active[i]]
+                _subtract_rows(excess, gram, active, weights, size)
+                entering, fresh = -1, True
+                continue
             noise = max(noise, 1e-10 * (1 + worst))
 
         for i in range(size):
@@ -112,6 +122,7 @@ def _project_row(
         taken += 1
         if step == np.inf and excess[entering] < noise and taken <= limit:
             # The active constraints imply this one, and it is exceeded by rounding alone.
+            start[entering] -= excess[entering]
             excess[entering], entering = 0.0, -1
             continue
         if step == np.inf or taken > limit:
@@ -120,7 +131,8 @@ def _project_row(
         active[size], weights[size] = entering, -1.0
         for i in range(size + 1):
             dual[active[i]] -= step * weights[i]
-        _add_rows(excess, gram, active, weights, size + 1, step)
+        excess[entering] -= step * free
+        fresh = False
         if leaving >= 0:
             dual[active[leaving]] = 0.0
             drop_active(factor, active, size, leaving)
@@ -139,16 +151,19 @@ def project_onto_faces(
 ) -> None:  # fmt: skip
     """`Projector.kernel` for the tables of `Faces`."""
     (n, count), capacity = matrix.shape, int(settings[0, -1]) + 1
-    excess, dual, factor = np.empty(count), np.empty(count), np.empty((capacity, capacity))
-    column, weights, active = np.empty(capacity), np.empty(capacity), np.empty(capacity, np.int64)
+    start, excess, dual = np.empty(count), np.empty(count), np.empty(count)
+    factor, active = np.empty((capacity, capacity)), np.empty(capacity, np.int64)
+    column, weights = np.empty(capacity), np.empty(capacity)
     for row in range(len(x)):
         for i in range(count):
-            excess[i], dual[i] = -sides[row % len(sides), i], 0.0
+            start[i], excess[i], dual[i] = -sides[row % len(sides), i], 0.0, 0.0
         for j in range(n):
             value = x[row, j]
             for i in range(count):
-                excess[i] += value * matrix[j, i]
-        steps[row] = _project_row(excess, dual, gram, settings[0], factor, column, weights, active)
+                start[i] += value * matrix[j, i]
+        steps[row] = _project_row(
+            start, dual, gram, settings[0], excess, factor, column, weights, active
+        )
         for i in range(count if steps[row] > 0 else 0):
             value = dual[i]
             if value != 0.0:
