@@ -4,6 +4,7 @@
 translate the same program, so the module's logic is written only once.
 """
 
+import hashlib
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,6 +53,14 @@ class Instruction:
     def addresses(self) -> np.ndarray:
         return np.arange(self.start, self.start + self.size)
 
+    @property
+    def fingerprint(self) -> bytes:
+        """Equal for two instructions of one operation that compute the same numbers."""
+        digest = hashlib.sha256(repr((self.size, self.group, id(self.projector))).encode())
+        for array in (*self.operands, self.values, *self.splits):
+            digest.update(np.ascontiguousarray(array))
+        return digest.digest()
+
 
 @dataclass(eq=False)
 class Program:
@@ -91,7 +100,7 @@ class Program:
         return step.addresses
 
     def compacted(self) -> "Program":
-        """The same program without unused instructions, and with every operand consecutive.
+        """The same program without unused or repeated instructions, and with operands consecutive.
 
         Only "gather" then reads scattered addresses, or mixes constants with computed numbers.
         """
@@ -137,8 +146,11 @@ class _Layout:
             constants = {key: found for key, found in self.known.items() if key[0] == "constant"}
             self.known = self.known_outside.pop() | constants
         copied = replace(step, start=self.target.size, operands=operands)
-        self.target.instructions.append(copied)
-        self.moved[step.addresses] = copied.addresses
+        key = copied.operation, copied.fingerprint
+        if key not in self.known or step.operation in ("loop", *JUMPS):
+            self.target.instructions.append(copied)
+            self.known[key] = copied.addresses
+        self.moved[step.addresses] = self.known[key]
 
     def consecutive(self, operand: np.ndarray) -> np.ndarray:
         addresses = self.moved[operand]

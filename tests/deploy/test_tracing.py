@@ -152,6 +152,19 @@ def test_trees_are_walked_in_heap_order(rows):
     np.testing.assert_allclose(expected(MODULES["trees"], rows), total)
 
 
+def test_repeated_work_is_done_once(rows):
+    layer, other = (nn.Linear(rows.shape[1], 3).double() for _ in range(2))
+
+    class Twice(nn.Module):
+        def forward(self, x):
+            return torch.cat([layer(x.exp()), layer(x.exp()).relu(), other(x.exp())], 1)
+
+    operations = [step.operation for step in trace(Twice(), rows.shape[1]).steps]
+    assert (operations.count("exp"), operations.count("linear")) == (1, 2)
+    expected = Twice()(torch.tensor(rows)).detach()
+    np.testing.assert_allclose(Runner(Twice(), rows.shape[1])(rows), expected)
+
+
 def test_onnx_answers_a_row_that_is_not_finite_with_nan():
     program = trace(Formula(lambda x: x > 0), WIDTH, may_be_missing=[1])
     session = onnxruntime.InferenceSession(to_onnx(program).SerializeToString())
