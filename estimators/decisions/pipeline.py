@@ -38,7 +38,7 @@ class Decider(nn.Module):
         self.model, self.layer = model, layer
         self.whole = None if layer.problem.n_variables == problem.n_variables else problem
         self.refinement = model.refinement if isinstance(model, Refined) else None
-        needs_estimate = layer.reads_estimate or self.whole or self.refinement
+        needs_estimate = layer.reads_estimate or self.whole or isinstance(model, Refined)
         self.predictor = predictor if needs_estimate else None
 
     @property

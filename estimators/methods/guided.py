@@ -13,8 +13,11 @@ from estimators.feasibility.search.router import Router, router
 from estimators.feasibility.search.routes import Guess, solve_surely
 from estimators.feasibility.search.validation import FIRST_ROWS
 from estimators.methods.base import Method
+from estimators.methods.refinement import Refined
+from estimators.task.parameter_model import fit_parameter_model
 from estimators.task.task import Task
 from estimators.training.learner import Learner
+from estimators.training.networks import Standardize
 from ltof_gym import ops
 from ltof_gym._core.parallel import progress
 
@@ -46,14 +49,16 @@ class Guided(Method):
         unseen = training[~np.isin(training, routes.held)]
         fitted = _labelled(routes, task.rng.permutation(unseen if len(unseen) else training), 1.0)
         checked = _labelled(routes, routes.held, 0.125)
-        model = task.network("decisions", (128,))
+        model = task.network(
+            "decisions", (128,), inputs=None if task.known else Standardize.of(task.y)
+        )
         learner = _Imitation(task, model, layer if layer.rounds else Search().build(task))
         # The longer a search takes without a start, the more a good one is worth.
         steps = min(routes.teacher.work, 1_000, MAX_OUTPUTS / 128 / task.problem.n_variables)
         task.train(
             learner, (fitted, checked), "decisions", steps=max(int(steps), 50), learning_rate=1e-2
         )
-        return model
+        return model if task.known else Refined(fit_parameter_model(task), model, None)
 
 
 def suits_search(task: Task) -> bool:
@@ -78,8 +83,8 @@ class _Imitation(Learner):
         self.model, self.layer, self.scale = model, layer, task.units.scale
 
     def forward(self, *batch: Tensor) -> Tensor:
-        features, labels = batch
-        raw, problem = self.model(features), self.layer.problem
+        params, labels = batch
+        raw, problem = self.model(params), self.layer.problem
         # Passing a bound that the label rests on is no error.
         errors = (raw - labels) * (ops.clip(raw, problem.lower, problem.upper) != labels)
         misses = self.layer.rounded(raw) - labels
@@ -88,7 +93,7 @@ class _Imitation(Learner):
 
 
 def _labelled(routes: Router, rows: np.ndarray, share: float) -> list[Tensor]:
-    """The features and decisions of as many `rows` as this share of the work allows."""
+    """The estimates and decisions of as many `rows` as this share of the work allows."""
     task, teacher, labels, end = routes.task, routes.teacher, [], routes.task.halfway()
     work = np.clip(LEAST_LABELS * teacher.work, USUAL_WORK, MOST_WORK)
     rows = rows[: max(FIRST_ROWS, int(share * work / max(teacher.work, 1)))]
@@ -102,4 +107,4 @@ def _labelled(routes: Router, rows: np.ndarray, share: float) -> list[Tensor]:
     x = np.vstack(labels)
     # A row with no feasible point teaches the typical decision.
     x = np.where(np.isnan(x), task.units.centre, x)
-    return [torch.tensor(task.X[rows[: len(x)]]), torch.tensor(x)]
+    return [torch.tensor(routes.estimates[rows[: len(x)]]), torch.tensor(x)]

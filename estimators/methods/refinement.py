@@ -153,9 +153,11 @@ class Refinement(nn.Module):
 
 
 class Refined(nn.Module):
-    """`proxy` of the estimated parameters. Once projected, that goes through `refinement`."""
+    """`proxy` of the estimated parameters. Once projected, that goes through any `refinement`."""
 
-    def __init__(self, predictor: nn.Module, proxy: nn.Module, refinement: Refinement) -> None:
+    def __init__(
+        self, predictor: nn.Module, proxy: nn.Module, refinement: Refinement | None
+    ) -> None:
         super().__init__()
         self.predictor, self.proxy, self.refinement = predictor, proxy, refinement
 
