@@ -7,16 +7,19 @@ from torch import Tensor, nn
 from estimators.feasibility.base import Layer
 from estimators.methods.projected import Geometry, ProjectedLearner, repeated
 from estimators.task.folds import standard_error
-from estimators.task.networks import outputs_of
+from estimators.task.networks import Clip, outputs_of
 from estimators.task.parameter_model import Estimate, distribution, estimates, fit_parameter_model
 from estimators.task.task import Task
 from estimators.training.networks import Standardize, spread
 
-#: The outcomes that each simulated decision meets.
-OUTCOMES = 4
+#: Each simulated decision meets as many outcomes as hold this many values, within `OUTCOMES`. Few
+#: outcomes seldom show a rare and dear shortfall.
+OUTCOME_VALUES, OUTCOMES = 1024, (4, 16)
 #: Simulated rows vary from the real ones: the mean by this share of an error, and the logarithm of
 #: the spread by this much.
 MEAN_JITTER, SPREAD_JITTER = 0.5, 0.15
+#: Fewer validation rows confirm a correction by luck too often, since neighbours are alike.
+CONFIRMING_ROWS = 256
 
 
 class Summary(nn.Module):
@@ -49,7 +52,7 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
     One outcome a row is a noisy guide, so the real ones only correct what the distribution misses,
     and only if the validation rows confirm that.
     """
-    scenarios, sizes = distribution(task)
+    scenarios, sizes, _ = distribution(task)
     summary = Summary(fit_parameter_model(task), scenarios.spread)
     summaries = np.hstack([sizes, estimates(task)])
     scales = np.concatenate([sizes.mean(0), spread(task.y)])
@@ -70,6 +73,8 @@ def train_for_uncertainty(task: Task, layer: Layer, geometry: Geometry) -> nn.Mo
 def _confirmed_correction(
     task: Task, layer: Layer, geometry: Geometry, start: Tensor
 ) -> nn.Module | None:
+    if len(task.indices[1]) < CONFIRMING_ROWS:
+        return None
     nothing = Standardize(np.zeros(task.problem.n_variables), task.units.scale)
     correction = task.network("correction", (64,), nothing)
     learner = _CorrectingLearner(task, layer, correction, geometry)
@@ -79,32 +84,35 @@ def _confirmed_correction(
     with torch.no_grad():
         gains = learner.paid(start, params) - learner.paid(start + correction(features), params)
     # The best of many epochs was chosen on these rows, so the evidence must be strong.
-    return correction if gains.mean() > 3 * standard_error(gains.numpy()) else None
+    if not gains.mean() > 3 * standard_error(gains.numpy()):
+        return None
+    seen = outputs_of(correction, task.X).numpy()
+    return nn.Sequential(correction, Clip(seen.min(0), seen.max(0)))
 
 
 class _SimulatingLearner(ProjectedLearner):
     """Its batches are `Summary` rows, which it varies so that new forecasts are no surprise."""
 
     def forward(self, *batch: Tensor) -> Tensor:
-        scenarios = distribution(self.task).scenarios
-        count = scenarios.shocks.shape[1]
+        forecast = distribution(self.task)
+        count = forecast.held_out.shape[1]
         sizes, mean, known = batch[0].tensor_split([count, 2 * count], 1)
-        mean = scenarios.outcomes(mean, MEAN_JITTER * sizes)
+        mean = forecast.draw(mean, MEAN_JITTER * sizes)
         sizes = sizes * (SPREAD_JITTER * torch.randn_like(sizes[:, :1])).exp()
         # Between two rows' known parameters a convex problem stays feasible. The arcsine law
         # keeps most draws near one of the two.
         known = known.lerp(known.roll(1, 0), (torch.pi * torch.rand_like(sizes[:, :1])).sin() ** 2)
-        self.drawn = scenarios.outcomes(mean.repeat(OUTCOMES, 1), sizes.repeat(OUTCOMES, 1))
+        times = int(np.clip(OUTCOME_VALUES // (count + self.task.problem.n_variables), *OUTCOMES))
+        self.drawn = forecast.draw(mean.repeat(times, 1), sizes.repeat(times, 1))
         return self.loss(
             self.model(torch.cat([sizes, mean, known], 1)), torch.cat([mean, known], 1)
         )
 
     def cost_and_slope(self, x: Tensor, params: Tensor) -> tuple[Tensor, Tensor]:
-        known = params[:, self.drawn.shape[1] :].repeat(OUTCOMES, 1)
-        cost, slope = super().cost_and_slope(
-            x.repeat(OUTCOMES, 1), torch.cat([self.drawn, known], 1)
-        )
-        return cost.view(OUTCOMES, -1).mean(0), slope.view(OUTCOMES, *x.shape).mean(0)
+        times = len(self.drawn) // len(x)
+        known = params[:, self.drawn.shape[1] :].repeat(times, 1)
+        cost, slope = super().cost_and_slope(x.repeat(times, 1), torch.cat([self.drawn, known], 1))
+        return cost.view(times, -1).mean(0), slope.view(times, *x.shape).mean(0)
 
 
 class _CorrectingLearner(ProjectedLearner):

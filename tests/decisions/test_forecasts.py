@@ -225,3 +225,15 @@ def test_two_stage_on_scenarios_orders_the_quantile_and_is_saved(tmp_path):
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(ValueError, match=message):
         forecaster(np.eye(20), np.eye(20)[:, :2], np.arange(20), **settings)
+
+
+@pytest.mark.parametrize("seed", [7, 11, 14, 17])
+def test_a_chance_match_with_wandering_features_is_not_extrapolated(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 12)).cumsum(0)
+    y = 50 + np.lib.stride_tricks.sliding_window_view(rng.normal(size=(1519, 2)), 20, 0).sum(2)
+    problem = newsvendor(2)
+    model = LtOFRegressor(problem, epochs=15, random_state=0).fit(X[:800], y[:800])
+    constant = np.quantile(y[:800], 0.9, 0, keepdims=True)
+    future = problem.cost(model.predict(X[800:]), y[800:]).mean()
+    assert future < 1.12 * problem.cost(constant, y[800:]).mean()

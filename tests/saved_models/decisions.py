@@ -100,6 +100,7 @@ def forecasts():
     small = {"epochs": 8, "random_state": 0}
     yield "forecast_blend", LtOFRegressor(shop, "direct", **small), np.c_[X, np.exp(X)], y
     yield "forecast_items", LtOFRegressor(shop, "direct", **small), X[..., None], y
+    yield "forecast_contrasts", LtOFRegressor(shop, "direct", **small), np.dstack([X, y]), y**2
     yield "two_stage_scenarios", TwoStageRegressor(shop, Ridge(), scenarios=5, random_state=0), X, y
 
 

@@ -85,7 +85,7 @@ class BendersLayer(Layer):
 
     def __init__(self, task: Task, n_scenarios: int, n_plans: int) -> None:
         super().__init__(task)
-        problem, units, (scenarios, spreads) = task.problem, task.units, distribution(task)
+        problem, units, (scenarios, spreads, _) = task.problem, task.units, distribution(task)
         assert isinstance(problem, SolvedFirstStage)
         sizes = np.max([np.abs(units.optima).max(0), units.scale, problem.integrality], 0)
         shocks = scenarios.thinned(n_scenarios).shocks.numpy()

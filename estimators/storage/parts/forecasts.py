@@ -25,6 +25,13 @@ def _two_stage_with_runner(fields: Fields) -> Fields:
     return fields | {"runner_": Runner(estimate, fields["n_features_in_"])}
 
 
+def _unbounded(fields: Fields) -> Fields:
+    """A spread had no ceiling."""
+    from torch import nn
+
+    return fields | {"ceiling": nn.Identity()}
+
+
 PARTS: list[Part | Retired] = [
     estimator_part(
         "epo_regressor",
@@ -49,14 +56,20 @@ PARTS: list[Part | Retired] = [
     Part("estimate", "estimators.task.parameter_model:Estimate", "model limits n_known"),
     Part("blend", f"{FORECAST}.blend:Blend", "features terms outputs"),
     Part("boosted_trees", f"{FORECAST}.trees:Trees", "columns thresholds leaves"),
-    Part("item_features", f"{FORECAST}.features:ItemFeatures", "own shared traits usual"),
+    Part("item_features", f"{FORECAST}.items:ItemFeatures", "own shared traits usual"),
+    Part("contrasts", f"{FORECAST}.items:Contrasts", "n_items kept contrasted"),
     Part("compress", f"{FORECAST}.features:Compress", "skewed others transform"),
     Part("power_transform", f"{FORECAST}.transforms:PowerTransform", "power offset largest"),
     Part("retransformed", f"{FORECAST}.automatic:Retransformed", "model transform bias"),
     Part(
         "regression", f"{FORECAST}.regressor:Regression", "regressor n_items n_known names linear"
     ),
-    Part("spread", f"{FORECAST}.distribution:Spread", "size level novelty root"),
+    Part(
+        "spread",
+        f"{FORECAST}.distribution:Spread",
+        "size level novelty root ceiling",
+        (_unbounded,),
+    ),
     Part("novelty", f"{FORECAST}.novelty:Novelty", "features whiten power"),
     Part(
         "scenarios", f"{FORECAST}.distribution:ErrorScenarios", "estimate spread shocks lower upper"

@@ -8,9 +8,17 @@ from torch import Tensor, nn
 from estimators.task.forecast.blend import fit_blend
 from estimators.task.forecast.design import ForecastFit
 from estimators.task.forecast.neural import fit_networks
-from estimators.task.forecast.recipes import Recipe, applied, best_recipe, plain_recipe, unknown
+from estimators.task.forecast.recipes import (
+    Recipe,
+    applied,
+    best_recipe,
+    fit_recipe,
+    plain_recipe,
+    unknown,
+)
 from estimators.task.forecast.transforms import NAMES, PowerTransform
 from estimators.task.forecast.trees import fit_trees
+from estimators.task.networks import outputs_of
 from estimators.task.task import Task
 from estimators.training.networks import spread
 
@@ -52,20 +60,34 @@ def fit_automatic(task: Task) -> ForecastFit:
         squares = np.square(held_out - truth[fit.judged]) / spread(truth) ** 2
         return float(inputs.weights[fit.judged] @ squares.mean(1))
 
+    bias = fit_blend(task, inputs, _bias(task, recipe, fit), [fit_trees], of_errors=True)
     median = applied(transform.inverse, fit.held_out)
     slope = applied(transform.slope, median)
-    bias = fit_blend(task, inputs, (y - median) / slope, [fit_trees], of_errors=True)
     model = Retransformed(fit.model, transform, bias.model)
     description = f"{fit.description}, on the {NAMES[transform.power]} of y"
     fits = [ForecastFit(model, median + slope * bias.held_out, fit.judged, description)]
     if error(fit.held_out[fit.judged], targets) < NONLINEAR * error(recipe.held_out, targets):
-        plain = plain_recipe(task)
+        untransformed = plain_recipe(task).shown._replace(frozen=recipe.shown.frozen)
+        plain = fit_recipe(task, untransformed)
         plain = plain._replace(inputs=replace(plain.inputs, weights=inputs.weights))
         fits.append(_fit_all(task, plain, y))
     return min(fits, key=lambda each: error(each.held_out[fit.judged], y))
 
 
+def _bias(task: Task, recipe: Recipe, fit: ForecastFit) -> np.ndarray:
+    """The final model's errors over its slopes, drawn towards their ratio where a slope is small.
+
+    Held-out errors would count a regime twice: the fold missed it, but the final model has it. And
+    one surprise in a row whose median was near zero must not raise every forecast.
+    """
+    median = recipe.transform.inverse(outputs_of(fit.model, task.X))
+    errors, slope = unknown(task) - median.numpy(), recipe.transform.slope(median).numpy()
+    typical = np.average(slope, 0, recipe.inputs.weights)
+    ratio = np.average(errors, 0, recipe.inputs.weights) / typical
+    return ratio + (errors - ratio * slope) / np.maximum(slope, typical)
+
+
 def _fit_all(task: Task, recipe: Recipe, targets: np.ndarray) -> ForecastFit:
     fit = fit_blend(task, recipe.inputs, targets, [fit_networks, fit_trees], reweightings=2)
-    shared = "" if recipe.own is None else ", shared by the items"
+    shared = "" if recipe.shown.own is None else ", shared by the items"
     return fit._replace(description=fit.description + shared)

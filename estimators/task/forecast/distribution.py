@@ -13,8 +13,10 @@ from estimators.task.forecast.design import ForecastFit, affine, judged_rows
 from estimators.task.forecast.neural import fit_networks
 from estimators.task.forecast.novelty import Novelty, fit_whitening
 from estimators.task.forecast.recipes import best_recipe, row_weights, unknown
+from estimators.task.forecast.shapes import Analogs, pooled_shocks
 from estimators.task.forecast.transforms import NAMES, PowerTransform
 from estimators.task.forecast.trees import fit_trees
+from estimators.task.networks import Clip
 from estimators.task.task import Task
 from estimators.training.networks import spread
 
@@ -35,20 +37,28 @@ class Spread(nn.Module):
 
     The slope lets it grow with the forecast, as a count's or a price's error does. `root` is a
     regression of the square roots of what remains, which are close to normal. `novelty` widens it
-    far from the training rows, where that regression can't be trusted.
+    far from the training rows, where that regression can't be trusted. Only it can raise a spread
+    above `largest`, the largest of a held-out row.
     """
 
     size: Tensor
 
     def __init__(
-        self, size: np.ndarray, level: PowerTransform, novelty: Novelty | None, root: nn.Module
+        self,
+        size: np.ndarray,
+        level: PowerTransform,
+        novelty: Novelty | None,
+        root: nn.Module,
+        largest: np.ndarray | None = None,
     ) -> None:
         super().__init__()
         self.level, self.novelty, self.root = level, novelty, root
         self.register_buffer("size", torch.tensor(size))
+        self.ceiling = nn.Identity() if largest is None else Clip(0 * largest, largest)
 
     def forward(self, rows: Tensor, mean: Tensor) -> Tensor:
         sizes = self.size * self.level.slope(mean) * self.root(rows).clamp(min=LEAST_ROOT).square()
+        sizes = self.ceiling(sizes)
         return sizes if self.novelty is None else sizes * self.novelty(rows)
 
 
@@ -83,10 +93,8 @@ class ErrorScenarios(nn.Module):
         drawn = self.outcomes(mean[:, None], self.spread(rows, mean)[:, None], self.shocks)
         return torch.cat([drawn, known[:, None].expand(-1, len(self.shocks), -1)], 2)
 
-    def outcomes(self, mean: Tensor, sizes: Tensor, shocks: Tensor | None = None) -> Tensor:
-        """The unknown parameters after `shocks`; by default, after a random one for each row."""
-        if shocks is None:
-            shocks = self.shocks[torch.randint(len(self.shocks), mean.shape[:-1])].to(mean)
+    def outcomes(self, mean: Tensor, sizes: Tensor, shocks: Tensor) -> Tensor:
+        """The unknown parameters after `shocks`."""
         return mean.addcmul(sizes, shocks).clamp(self.lower.to(mean), self.upper.to(mean))
 
     def thinned(self, count: int) -> "ErrorScenarios":
@@ -101,6 +109,11 @@ class Distribution(NamedTuple):
 
     scenarios: ErrorScenarios
     held_out: np.ndarray
+    analogs: Analogs
+
+    def draw(self, mean: Tensor, sizes: Tensor) -> Tensor:
+        """A random outcome for each row, with the error of a training row like it."""
+        return self.scenarios.outcomes(mean, sizes, self.analogs.draw(mean))
 
 
 def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Distribution:
@@ -133,7 +146,7 @@ def fit_distribution(task: Task, estimate: nn.Module, means: np.ndarray) -> Dist
     size = shares @ (sizes / scales)
     task.report(spread=root.description)
     novelty = Novelty(inputs.module, whiten, power) if power else None
-    model = Spread(size, level, novelty, root.model)
+    model = Spread(size, level, novelty, root.model, size * scales.max(0))
     return _around(task, estimate, means, model, size * scales, inputs.weights)
 
 
@@ -170,8 +183,11 @@ def _around(
 ) -> Distribution:
     rows = judged_rows(task.folds)
     drawn = resampled(rows, weights, min(MAX_SHOCKS, 4 * len(rows)))
-    arrays = ((unknown(task) - means) / sizes)[drawn], *_support(task)
-    return Distribution(ErrorScenarios(estimate, model, *map(torch.tensor, arrays)), sizes)
+    count = len(np.unique(drawn))
+    shocks = pooled_shocks(((unknown(task) - means) / sizes)[drawn], count)
+    analogs = Analogs(shocks, means[drawn], 1 / spread(unknown(task)), count)
+    scenarios = ErrorScenarios(estimate, model, *map(torch.tensor, (shocks, *_support(task))))
+    return Distribution(scenarios, sizes, analogs)
 
 
 def _support(task: Task) -> tuple[np.ndarray, np.ndarray]:

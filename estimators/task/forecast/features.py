@@ -1,13 +1,16 @@
 """From rows of `X` to the scaled features that the forecaster's models read."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from estimators.task.forecast.design import affine
+from estimators.task.forecast.items import item_features
 from estimators.task.forecast.transforms import PowerTransform
-from estimators.task.networks import Tails, outputs_of
+from estimators.task.networks import Clip, Tails, outputs_of
 from estimators.training.networks import Standardize, spread
 
 #: A column is skewed from this third standardized moment on, which is an exponential variable's.
@@ -16,31 +19,26 @@ SKEWED = 2.0
 WIDTHS = (256, 1024)
 
 
-class ItemFeatures(nn.Module):
-    """Turns each row into one row for each item, so that all items share a model.
+class Presentation(NamedTuple):
+    """How features and targets are shown to the models.
 
-    An item gets its own features, their mean over the row's items, their distance from the item's
-    usual values, the columns that belong to no item, and `traits` that tell it from the others.
+    Attributes
+    ----------
+    own : ndarray of shape (items, features) or None
+        The columns of `X` that belong to each item, if all items share a model.
+    same_scale : bool
+        Whether those items are all in one unit.
+    power, feature_power : float
+        Of the transforms of the targets and of the skewed features.
+    frozen : ndarray of bool or None
+        The columns that are held at their last value, so that no model relies on them.
     """
 
-    own: Tensor
-    shared: Tensor
-    traits: Tensor
-
-    def __init__(self, X: np.ndarray, y: np.ndarray, own: np.ndarray) -> None:
-        """`own`, of shape (items, features), says which columns of `X` belong to each item."""
-        super().__init__()
-        self.register_buffer("own", torch.tensor(own.ravel()))
-        self.register_buffer("shared", torch.tensor(np.delete(np.arange(X.shape[1]), own.ravel())))
-        traits = np.column_stack([y.mean(0), y.std(0), np.arange(len(own))])
-        self.register_buffer("traits", torch.tensor(traits))
-        self.usual = Standardize.of(X[:, own.ravel()])
-
-    def forward(self, rows: Tensor) -> Tensor:
-        shape, flat = (len(rows), len(self.traits), -1), rows[:, self.own]
-        own, unusual = flat.reshape(shape), self.usual(flat).reshape(shape)
-        parts = [own, own.mean(1, keepdim=True), unusual, rows[:, None, self.shared], self.traits]
-        return torch.cat([part.expand(shape) for part in parts], 2).flatten(0, 1)
+    own: np.ndarray | None = None
+    same_scale: bool = False
+    power: float = 1.0
+    feature_power: float = 1.0
+    frozen: np.ndarray | None = None
 
 
 class Compress(nn.Module):
@@ -49,11 +47,12 @@ class Compress(nn.Module):
     skewed: Tensor
     others: Tensor
 
-    def __init__(self, rows: np.ndarray, skewed: np.ndarray, power: float) -> None:
+    def __init__(self, sizes: np.ndarray, skewed: np.ndarray, power: float) -> None:
+        """`sizes` holds each column's mean absolute value."""
         super().__init__()
         self.register_buffer("skewed", torch.tensor(np.flatnonzero(skewed)))
         self.register_buffer("others", torch.tensor(np.flatnonzero(~skewed)))
-        self.transform = PowerTransform(rows[:, skewed], power)
+        self.transform = PowerTransform(sizes[None, skewed], power)
 
     def forward(self, rows: Tensor) -> Tensor:
         return torch.cat([rows[:, self.others], self.transform(rows[:, self.skewed])], 1)
@@ -70,24 +69,28 @@ def skewed_columns(rows: np.ndarray) -> np.ndarray:
     return (np.abs((scaled * scaled * scaled).mean(0)) > SKEWED) & ~is_two_valued(rows)
 
 
-def feature_map(
-    X: np.ndarray, y: np.ndarray, own: np.ndarray | None, power: float
-) -> tuple[nn.Module, np.ndarray]:
-    """The module that gives standardized features, and its output for `X`.
-
-    With `own` they are `ItemFeatures`. Skewed ones go through the transform of that `power`.
-    """
-    steps, rows = nn.Sequential(), X
+def feature_map(X: np.ndarray, y: np.ndarray, shown: Presentation) -> tuple[nn.Module, np.ndarray]:
+    """The module that gives standardized features, and its output for `X`."""
+    steps, rows, own = nn.Sequential(), X, shown.own
 
     def add(step: nn.Module) -> np.ndarray:
         steps.append(step)
         return outputs_of(step, rows).numpy()
 
+    if shown.frozen is not None:
+        rows = add(Clip(*(np.where(shown.frozen, X[-1], end) for end in (-np.inf, np.inf))))
+    if shown.feature_power < 1:
+        skewed, sizes = skewed_columns(rows), np.abs(rows).mean(0)
+        if own is not None:
+            # All items' values of a feature go through one transform, and so stay comparable.
+            skewed[own] = skewed_columns(rows[:, own].reshape(-1, own.shape[1]))
+            sizes[own] = sizes[own].mean(0)
+            own = np.argsort(np.argsort(skewed, kind="stable"))[own]
+        if skewed.any():
+            rows = add(Compress(sizes, skewed, shown.feature_power))
     if own is not None:
-        rows = add(ItemFeatures(X, y, own))
-    if power < 1 and (skewed := skewed_columns(rows)).any():
-        rows = add(Compress(rows, skewed, power))
-    elif tails := Tails.of(rows):
+        rows = add(item_features(rows, y, own, shown.same_scale))
+    if tails := Tails.of(rows):
         rows = add(tails)
     rows = add(Standardize.of(rows))
     if rows.shape[1] > (width := int(np.clip(len(rows), *WIDTHS))):

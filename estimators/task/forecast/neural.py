@@ -13,6 +13,7 @@ from estimators.training.learner import Learner
 
 STAGE = "parameters"
 #: The hidden units of a network that stands alone, and of one that is averaged with others.
+#: One that items share has half as many: it has one output, and runs once for each item.
 ALONE, AVERAGED = 192, 64
 #: How many rows each network trains on, drawn in proportion to their weights.
 ROWS = (1024, 2**16)
@@ -65,7 +66,7 @@ def fit_networks(task: Task, residuals: Residuals, rivals: list[Member]) -> Memb
     training = tensors([design.fitted[k] for k in design.members], int(np.clip(n_rows, *ROWS)))
     n_judged = min(len(design.judged), MAX_VALIDATION_ROWS) // n_folds + 1
     validation = tensors([rows for _, rows in design.folds], n_judged)
-    hidden = ALONE if n_folds == 1 else AVERAGED
+    hidden = (ALONE if n_folds == 1 else AVERAGED) // (2 if residuals.n_items > 1 else 1)
     networks = _Networks(len(maps), len(maps[0]), hidden, len(residuals.axes))
     task.train(
         networks,

@@ -14,6 +14,9 @@ HALF_LIVES = (1 / 2, 1 / 4, 1 / 8)
 ORIGINS, MIN_ROWS = 5, 100
 #: A shorter half-life must lower the error by this share, in the mean and the median of origins.
 MIN_GAIN = 0.015
+#: The winning half-life grows by this many rows for each further feature, up to its double. The
+#: more features, the more a short one wins by luck, and the more rows the nonlinear models need.
+FEATURE_ROWS = 10
 
 
 def recency_weights(n_rows: int, half_life: float) -> np.ndarray:
@@ -22,7 +25,7 @@ def recency_weights(n_rows: int, half_life: float) -> np.ndarray:
 
 
 def choose_half_life(inputs: Inputs, targets: np.ndarray) -> float:
-    """The half-life, in rows, with which a ridge regression best forecasts later rows."""
+    """About the half-life, in rows, with which a ridge regression best forecasts later rows."""
     count, best = len(targets), np.inf
     if count < MIN_ROWS:
         return best
@@ -45,4 +48,4 @@ def choose_half_life(inputs: Inputs, targets: np.ndarray) -> float:
         losses = log_losses(share * count)
         if min(np.mean(least - losses), np.median(least - losses)) > MIN_GAIN:
             best, least = share * count, losses
-    return best
+    return best + min(best, FEATURE_ROWS * (len(even) - 1))

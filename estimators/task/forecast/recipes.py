@@ -14,7 +14,8 @@ from torch import Tensor
 from estimators.task.folds import Fold
 from estimators.task.forecast.blend import Inputs
 from estimators.task.forecast.design import judged_rows
-from estimators.task.forecast.features import feature_map, skewed_columns
+from estimators.task.forecast.features import Presentation, feature_map, skewed_columns
+from estimators.task.forecast.frozen import error_since, frozen_runs
 from estimators.task.forecast.recency import choose_half_life, recency_weights
 from estimators.task.forecast.ridge import fit_ridge
 from estimators.task.forecast.transforms import PowerTransform
@@ -25,16 +26,18 @@ from estimators.training.networks import spread
 AMPLE_ROWS, AMPLE_VALUES = 1024, 2**15
 #: A recipe replaces a plainer one if its `score` is lower by this much.
 MARGIN = 0.02
+#: The report names this many frozen features.
+NAMED = 5
 
 
 class Recipe(NamedTuple):
-    """How features and targets are presented to the models, and how well a ridge does on that.
+    """A presentation of features and targets, and how well a ridge does on it.
 
     `held_out` is that ridge's estimate of the transformed targets, in the rows that are judged.
     """
 
+    shown: Presentation
     inputs: Inputs
-    own: np.ndarray | None
     transform: PowerTransform
     score: float
     held_out: np.ndarray
@@ -56,31 +59,48 @@ def plain_recipe(task: Task) -> Recipe:
     elif 2 < count < width and width % count == 0:
         # Flattened item features and lagged targets come like this. Held-out errors will tell.
         layouts += [columns.reshape(count, -1), columns.reshape(-1, count).T]
-    return _best(
-        [
-            _recipe(task, own, same_scale)
-            for own in layouts
-            for same_scale in ([False] if own is None else [True, False])
-        ]
-    )
+    return _best([fit_recipe(task, each) for own in layouts for each in _scales(Presentation(own))])
 
 
 @once_per_task
 def best_recipe(task: Task) -> Recipe:
-    """The `plain_recipe` with the transforms and the recency weights that help."""
+    """The `plain_recipe` less its dead features, with the transforms and weights that help."""
     plain = plain_recipe(task)
-    powers = [(0.5, 0.5), (0.0, 0.0)] + [(1.0, 0.0)] * int(skewed_columns(task.X).any())
-    scale = plain.inputs.same_scale
-    recipe = _best([plain, *(_recipe(task, plain.own, scale, *pair) for pair in powers)])
-    inputs, count = recipe.inputs, len(task.X)
     # A splitter that trains on later rows says that their order means nothing.
-    if task.cv is None or all(past.max() < future.min() for past, future in inputs.folds):
-        half_life = choose_half_life(inputs, applied(recipe.transform, unknown(task)))
-        if half_life < np.inf:
-            task.report(half_life=round(half_life))
-            weights = inputs.weights * recency_weights(count, half_life)
-            return recipe._replace(inputs=replace(inputs, weights=weights))
+    in_time = task.cv is None or all(past.max() < future.min() for past, future in task.folds)
+    plain = _without_frozen(task, plain) if in_time else plain
+    powers = [(0.5, 0.5), (0.0, 0.0)] + [(1.0, 0.0)] * int(skewed_columns(task.X).any())
+    options = (plain.shown._replace(power=power, feature_power=other) for power, other in powers)
+    recipe = _best([plain, *(fit_recipe(task, each) for one in options for each in _scales(one))])
+    inputs, targets = recipe.inputs, applied(recipe.transform, unknown(task))
+    if in_time and (half_life := choose_half_life(inputs, targets)) < np.inf:
+        task.report(half_life=round(half_life))
+        weights = inputs.weights * recency_weights(len(targets), half_life)
+        return recipe._replace(inputs=replace(inputs, weights=weights))
     return recipe
+
+
+def _scales(shown: Presentation) -> list[Presentation]:
+    choices = [False] if shown.own is None else [True, False]
+    return [shown._replace(same_scale=choice) for choice in choices]
+
+
+def _without_frozen(task: Task, recipe: Recipe) -> Recipe:
+    """Leaves out the features that stopped changing, if the rows since then are forecast better.
+
+    They are not where the constant is true, as for a promotion that ended.
+    """
+    runs = frozen_runs(task.X)
+    if not runs.any():
+        return recipe
+    options = recipe, fit_recipe(task, recipe.shown._replace(frozen=runs > 0))
+    shortest = runs[runs > 0].min()
+    best = min(options, key=lambda each: error_since(each.inputs, unknown(task), shortest))
+    if best is not recipe:
+        names = [(task.feature_names or range(len(runs)))[k] for k in np.flatnonzero(runs)]
+        more = f" and {len(names) - NAMED} more" * (len(names) > NAMED)
+        task.report(frozen_features=", ".join(map(str, names[:NAMED])) + more)
+    return best
 
 
 def _folds(task: Task) -> list[Fold]:
@@ -89,13 +109,7 @@ def _folds(task: Task) -> list[Fold]:
     return task.folds[-1:] if ample and task.cv is None else task.folds
 
 
-def _recipe(
-    task: Task,
-    own: np.ndarray | None,
-    same_scale: bool,
-    power: float = 1.0,
-    feature_power: float = 1.0,
-) -> Recipe:
+def fit_recipe(task: Task, shown: Presentation) -> Recipe:
     """Its score is the log of two held-out errors, multiplied.
 
     One is in the transformed units, times the transform's mean slope, as in Box and Cox's
@@ -103,16 +117,16 @@ def _recipe(
     in full.
     """
     y, weights, folds = unknown(task), row_weights(task), _folds(task)
-    transform = PowerTransform(y.reshape(-1, 1) if same_scale else y, power)
+    transform = PowerTransform(y.reshape(-1, 1) if shown.same_scale else y, shown.power)
     targets = applied(transform, y)
-    inputs = Inputs(*feature_map(task.X, y, own, feature_power), weights, folds, same_scale)
+    inputs = Inputs(*feature_map(task.X, y, shown), weights, folds, shown.same_scale)
     (design, centre, scale), judged = inputs.design(targets), judged_rows(folds)
     held_out = design.out_of_fold(fit_ridge(design).predict).reshape(len(judged), -1)
     held_out, shares = held_out * scale + centre, weights[judged] / weights[judged].sum()
     slope = np.exp(shares @ np.log(applied(transform.slope, y[judged])))
     errors = (targets[judged] - held_out) * slope, y[judged] - applied(transform.inverse, held_out)
     sizes = np.sqrt(shares @ np.square(errors)).clip(1e-6 * spread(y))
-    return Recipe(inputs, own, transform, float(np.log(sizes).mean(1).sum()), held_out)
+    return Recipe(shown, inputs, transform, float(np.log(sizes).mean(1).sum()), held_out)
 
 
 def row_weights(task: Task) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""Features for a model that all items share."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from estimators.training.networks import Standardize, spread
+
+
+class ItemFeatures(nn.Module):
+    """Turns each row into one row for each item, so that all items share a model.
+
+    An item gets its own features, their mean over the row's items, their distance from the item's
+    usual values, the columns that belong to no item, and `traits` that tell it from the others.
+    """
+
+    own: Tensor
+    shared: Tensor
+    traits: Tensor
+
+    def __init__(self, X: np.ndarray, y: np.ndarray, own: np.ndarray, same_scale: bool) -> None:
+        """`own`, of shape (items, features), says which columns of `X` belong to each item.
+
+        Without `same_scale`, the distance counts in each item's own standard deviations.
+        """
+        super().__init__()
+        self.register_buffer("own", torch.tensor(own.ravel()))
+        self.register_buffer("shared", torch.tensor(np.delete(np.arange(X.shape[1]), own.ravel())))
+        traits = np.column_stack([y.mean(0), y.std(0), np.arange(len(own))])
+        self.register_buffer("traits", torch.tensor(traits))
+        flat = X[:, own.ravel()]
+        common = np.tile(spread(flat.reshape(-1, own.shape[1])), len(own))
+        self.usual = Standardize(flat.mean(0), common if same_scale else spread(flat))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        shape, flat = (len(rows), len(self.traits), -1), rows[:, self.own]
+        own, unusual = flat.reshape(shape), self.usual(flat).reshape(shape)
+        parts = [own, own.mean(1, keepdim=True), unusual, rows[:, None, self.shared], self.traits]
+        return torch.cat([part.expand(shape) for part in parts], 2).flatten(0, 1)
+
+
+class Contrasts(nn.Module):
+    """The `kept` columns of each item, then the `contrasted` ones less their mean over its row."""
+
+    kept: Tensor
+    contrasted: Tensor
+
+    def __init__(self, n_items: int, kept: np.ndarray, contrasted: np.ndarray) -> None:
+        super().__init__()
+        self.n_items = n_items
+        self.register_buffer("kept", torch.tensor(kept))
+        self.register_buffer("contrasted", torch.tensor(contrasted))
+
+    def forward(self, items: Tensor) -> Tensor:
+        shape = len(items) // self.n_items, self.n_items, len(self.contrasted)
+        by_row = items[:, self.contrasted].reshape(shape)
+        contrasts = by_row - by_row.mean(1, keepdim=True)
+        return torch.cat([items[:, self.kept], contrasts.flatten(0, 1)], 1)
+
+
+def item_features(X: np.ndarray, y: np.ndarray, own: np.ndarray, same_scale: bool) -> nn.Module:
+    """`ItemFeatures`, and how each item stands out in its row, which a choice among them needs.
+
+    A feature that is the same for all items of a row, such as the weekday, appears only once.
+    """
+    features, width = ItemFeatures(X, y, own, same_scale), own.shape[1]
+    varying = np.flatnonzero(np.ptp(X[:, own], axis=1).any(0))
+    compared = np.concatenate([varying, 2 * width + varying])
+    if not len(compared):
+        return features
+    rest = 3 * width + np.arange(len(features.shared) + features.traits.shape[1])
+    kept = np.concatenate([compared, width + np.arange(width), rest])
+    return nn.Sequential(features, Contrasts(len(own), kept, compared))
