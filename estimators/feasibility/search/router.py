@@ -42,7 +42,7 @@ SHORT_WORK = 3_000
 #: About the least work in which HiGHS or SCIP ends a search.
 CALL_WORK = 30_000
 #: Cutting a short search may add this share of the regret, plus this share of the target gap.
-REGRET_SHARE, TARGET_SHARE = 0.01, 0.02
+REGRET_SHARE, TARGET_SHARE = 0.003, 0.02
 #: The solver that routes are measured against stops after this many nodes.
 REFERENCE_NODES = 500
 

@@ -19,13 +19,22 @@ ALONE, AVERAGED = 192, 64
 ROWS = (1024, 2**16)
 #: Rows whose error is many times this pull less than by its square. The residuals' size is 1.
 HUBER = 1.0
+#: Each principal component's squared error is divided by its deviation, which is at least the root
+#: of this. Else the largest, often a row's overall level, takes all of a network's attention.
+LEAST_VARIANCE = 0.05
 
 
 class _Networks(Learner):
     """Perceptrons of one hidden layer, side by side. Batches are (rows, networks, columns)."""
 
-    def __init__(self, count: int, n_inputs: int, hidden: int, n_outputs: int) -> None:
+    emphasis: Tensor
+
+    def __init__(self, count: int, n_inputs: int, hidden: int, variances: np.ndarray) -> None:
+        """`variances` are those of the targets' columns."""
         super().__init__()
+        n_outputs, emphasis = len(variances), (variances + LEAST_VARIANCE) ** -0.5
+        emphasis /= np.mean(emphasis * variances)
+        self.register_buffer("emphasis", torch.tensor(emphasis, dtype=torch.float32))
         self.first = nn.Parameter((2 * torch.rand(count, n_inputs, hidden) - 1) / n_inputs**0.5)
         self.first_bias = nn.Parameter(2 * torch.rand(count, 1, hidden) - 1)
         self.last = nn.Parameter(torch.zeros(count, hidden, n_outputs))
@@ -38,7 +47,7 @@ class _Networks(Learner):
 
     def forward(self, *batch: Tensor) -> Tensor:
         features, targets = batch
-        squares = (self.outputs(features, slice(None)) - targets).square().mean(2)
+        squares = ((self.outputs(features, slice(None)) - targets).square() * self.emphasis).mean(2)
         return 2 * HUBER**2 * ((1 + squares / HUBER**2).sqrt().mean() - 1)
 
     def validation_loss(self, *rows: Tensor) -> float:
@@ -67,7 +76,7 @@ def fit_networks(task: Task, residuals: Residuals, rivals: list[Member]) -> Memb
     n_judged = min(len(design.judged), MAX_VALIDATION_ROWS) // n_folds + 1
     validation = tensors([rows for _, rows in design.folds], n_judged)
     hidden = (ALONE if n_folds == 1 else AVERAGED) // (2 if residuals.n_items > 1 else 1)
-    networks = _Networks(len(maps), len(maps[0]), hidden, len(residuals.axes))
+    networks = _Networks(len(maps), len(maps[0]), hidden, np.square(residuals.held_out).mean(0))
     task.train(
         networks,
         (training, validation),
