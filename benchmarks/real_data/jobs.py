@@ -21,7 +21,8 @@ INGREDIENT_PRICES = np.array([3.0, 3.0, 4.0, 2.0, 2.0, 3.0, 5.0])
 class Job:
     """The first `n_training` rows train. A peer maps ``(X, y)`` to a function that decides rows.
 
-    The figure is the mean cost, or with `relative` the regret in percent.
+    The figure is the mean cost, or with `relative` the regret in percent. With no `target`, it
+    should be at most the best peer's.
     """
 
     problem: Problem
@@ -29,7 +30,7 @@ class Job:
     y: np.ndarray
     n_training: int
     peers: dict[str, Callable[[Any, np.ndarray], peers.Decide]]
-    target: float
+    target: float | None = None
     relative: bool = False
 
 
@@ -73,10 +74,8 @@ def restaurant(data: Path) -> Job:
     for name, column in sales.items():
         X[f"{name}_lag7"] = column.shift(7)
         X[f"{name}_mean28"] = column.shift(1).rolling(28, min_periods=7).mean()
-    order, demand = cp.Variable(7, nonneg=True), cp.Parameter(7)
-    problem = from_cvxpy(cp.Problem(cp.Minimize(_mismatch(order, demand))), [demand])
     rivals = {"LightGBM quantile": partial(peers.boosted_quantile, level=0.9)}
-    return Job(problem, X, sales.to_numpy(float), int(0.75 * len(X)), dict(rivals), target=86.5)
+    return Job(newsvendors(7), X, sales.to_numpy(float), int(0.75 * len(X)), dict(rivals), 86.5)
 
 
 def knapsack(data: Path) -> Job:
@@ -84,10 +83,7 @@ def knapsack(data: Path) -> Job:
     items = pd.read_csv(data / "irish_knapsack.csv")
     X = items.loc[:, "holiday":"co2"].to_numpy(float).reshape(-1, 48, 8)
     y, weights = items["value"].to_numpy().reshape(-1, 48), items["weight"].to_numpy()[:48]
-    taken, value = cp.Variable(48, boolean=True), cp.Parameter(48)
-    problem = from_cvxpy(cp.Problem(cp.Maximize(value @ taken), [weights @ taken <= 60]), [value])
-    rival = partial(peers.boosted_knapsack, weights=weights, capacity=60)
-    return Job(problem, X, y, 552, {"LightGBM, dynamic program": rival}, 9.6, relative=True)
+    return packing(X, y, weights, capacity=60, n_training=552, target=9.6)
 
 
 def known_budget(data: Path) -> Job:
@@ -104,6 +100,21 @@ def known_budget(data: Path) -> Job:
     problem = from_cvxpy(cp.Problem(cp.Minimize(cost), rules), [demand], known=[stock, budget])
     rival = partial(peers.ridge_within_budget, prices=INGREDIENT_PRICES)
     return Job(problem, X, y, int(0.75 * len(X)), {"ridge, residual scenarios": rival}, 131.5)
+
+
+def newsvendors(count: int) -> Problem:
+    """Independent orders at 90% service."""
+    order, demand = cp.Variable(count, nonneg=True), cp.Parameter(count)
+    return from_cvxpy(cp.Problem(cp.Minimize(_mismatch(order, demand))), [demand])
+
+
+def packing(X: np.ndarray, y: np.ndarray, weights: np.ndarray, capacity: int, **job: Any) -> Job:
+    """A knapsack whose items have features of their own."""
+    taken, value = cp.Variable(len(weights), boolean=True), cp.Parameter(len(weights))
+    model = cp.Problem(cp.Maximize(value @ taken), [weights @ taken <= capacity])
+    rival = partial(peers.boosted_knapsack, weights=weights, capacity=capacity)
+    rivals = {"LightGBM, dynamic program": rival}
+    return Job(from_cvxpy(model, [value]), X, y, peers=dict(rivals), relative=True, **job)
 
 
 def _mismatch(supply: cp.Expression, demand: cp.Expression) -> cp.Expression:

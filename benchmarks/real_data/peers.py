@@ -6,10 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMRegressor
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ltof_gym.problems import Problem
 
@@ -29,6 +31,14 @@ def ridge_quantile(X: np.ndarray, y: np.ndarray, level: float) -> Decide:
     margin = np.quantile(y - cross_val_predict(_ridge(), X, y), level, 0)
     ridge = _ridge().fit(X, y)
     return lambda rows: ridge.predict(rows) + margin
+
+
+def table_ridge_quantile(X: pd.DataFrame, y: np.ndarray, level: float) -> Decide:
+    """The same for a table with a date, a weekday and a month."""
+    labels = OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["weekday", "month"]
+    encoder = make_column_transformer(labels, ("drop", ["date"]), remainder=SimpleImputer()).fit(X)
+    decide = ridge_quantile(encoder.transform(X), y, level)
+    return lambda rows: decide(encoder.transform(rows)).clip(0)
 
 
 def hourly_boosted_quantile(X: np.ndarray, y: np.ndarray, level: float) -> Decide:
