@@ -62,6 +62,14 @@ def test_items_are_compared_within_their_row_under_a_common_shock(contest):
     assert (errors - errors.mean(1, keepdims=True)).std() < 0.35 * truth.std()
 
 
+def test_an_hour_learns_from_the_hour_before():
+    rng = np.random.default_rng(0)
+    heat = rng.normal(size=(60, 24))
+    load = heat + 0.5 * np.hstack([heat[:, :1], heat[:, :-1]])
+    model = forecaster(heat[:40, :, None], load[:40] + 0.1 * rng.normal(size=(40, 24)))
+    assert error(model, heat[40:, :, None], load[40:]) < 0.05
+
+
 def test_a_model_of_contrasts_compiles_exports_and_is_saved(contest, tmp_path):
     model, X, _ = contest
     assert model.report_.compiled

@@ -57,7 +57,7 @@ PARTS: list[Part | Retired] = [
     Part("blend", f"{FORECAST}.blend:Blend", "features terms outputs"),
     Part("boosted_trees", f"{FORECAST}.trees:Trees", "columns thresholds leaves"),
     Part("item_features", f"{FORECAST}.items:ItemFeatures", "own shared traits usual"),
-    Part("contrasts", f"{FORECAST}.items:Contrasts", "n_items kept contrasted"),
+    Part("contrasts", f"{FORECAST}.items:Contrasts", "n_items kept centred stepped"),
     Part("compress", f"{FORECAST}.features:Compress", "skewed others transform"),
     Part("power_transform", f"{FORECAST}.transforms:PowerTransform", "power offset largest"),
     Part("retransformed", f"{FORECAST}.automatic:Retransformed", "model transform bias"),

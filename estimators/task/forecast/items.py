@@ -40,22 +40,34 @@ class ItemFeatures(nn.Module):
 
 
 class Contrasts(nn.Module):
-    """The `kept` columns of each item, then the `contrasted` ones less their mean over its row."""
+    """How each item differs from the others of its row.
+
+    It gives the `kept` columns, the `centred` ones less their mean over the row, and the steps in
+    the `stepped` ones to the items before and after it, which matter where the items are hours.
+    """
 
     kept: Tensor
-    contrasted: Tensor
+    centred: Tensor
+    stepped: Tensor
 
-    def __init__(self, n_items: int, kept: np.ndarray, contrasted: np.ndarray) -> None:
+    def __init__(
+        self, n_items: int, kept: np.ndarray, centred: np.ndarray, stepped: np.ndarray
+    ) -> None:
         super().__init__()
         self.n_items = n_items
-        self.register_buffer("kept", torch.tensor(kept))
-        self.register_buffer("contrasted", torch.tensor(contrasted))
+        for name, columns in (("kept", kept), ("centred", centred), ("stepped", stepped)):
+            self.register_buffer(name, torch.tensor(columns))
 
     def forward(self, items: Tensor) -> Tensor:
-        shape = len(items) // self.n_items, self.n_items, len(self.contrasted)
-        by_row = items[:, self.contrasted].reshape(shape)
-        contrasts = by_row - by_row.mean(1, keepdim=True)
-        return torch.cat([items[:, self.kept], contrasts.flatten(0, 1)], 1)
+        rows = items.reshape(-1, self.n_items, items.shape[1])
+        centred, own = rows[..., self.centred], rows[..., self.stepped]
+        padded = torch.cat([own[:, :1], own, own[:, -1:]], 1)
+        contrasts = (
+            centred - centred.mean(1, keepdim=True),
+            padded[:, 2:] - own,
+            padded[:, :-2] - own,
+        )
+        return torch.cat([rows[..., self.kept], *contrasts], 2).flatten(0, 1)
 
 
 def item_features(X: np.ndarray, y: np.ndarray, own: np.ndarray, same_scale: bool) -> nn.Module:
@@ -70,4 +82,4 @@ def item_features(X: np.ndarray, y: np.ndarray, own: np.ndarray, same_scale: boo
         return features
     rest = 3 * width + np.arange(len(features.shared) + features.traits.shape[1])
     kept = np.concatenate([compared, width + np.arange(width), rest])
-    return nn.Sequential(features, Contrasts(len(own), kept, compared))
+    return nn.Sequential(features, Contrasts(len(own), kept, compared, varying))

@@ -72,7 +72,7 @@ class Residuals:
         if self.n_items == 1:
             return nn.Sequential(member.body, readout)
         only, weights = np.zeros(1, int), np.array([[shares[0]], [shares[1] - shares[0]]])
-        contrasts = Contrasts(self.n_items, only, only)
+        contrasts = Contrasts(self.n_items, only, only, only[:0])
         return nn.Sequential(member.body, readout, contrasts, affine(weights))
 
     def blend(self, estimates: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
