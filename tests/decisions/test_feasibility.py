@@ -8,6 +8,7 @@ from estimators.feasibility import Outcome
 from estimators.feasibility.selection import select_feasibility
 from estimators.task.task import Task
 from ltof_gym.problems import NonconvexQP, Portfolio
+from ltof_gym.solvers.native.active_set import project_onto_faces
 from ltof_gym.structure import LinearConstraints
 from tests.decisions.zoo import InBall, Nearest, OnParaboloid, noisy_data, row
 
@@ -113,6 +114,13 @@ def test_newtons_method_for_few_rows_agrees_with_the_active_set_method(known):
     newton = layer.restore(newton, params)[0]
     assert layer.faces.project(active_set, params).min() >= 0
     np.testing.assert_allclose(newton, active_set, atol=1e-7)
+
+
+def test_the_projection_gives_up_on_an_infinite_row_and_goes_on():
+    x, steps, normals = np.array([[np.inf, 1.0], [2.0, 3.0]]), np.empty(2, np.int64), np.eye(2)
+    settings = np.array([[1e-10, 1e-10, 2]])
+    project_onto_faces(x, np.ones((1, 2)), normals, normals, normals, settings, steps)
+    assert steps.tolist() == [-1, 2] and x[1].tolist() == [1, 1]
 
 
 def test_a_few_rows_are_projected_onto_past_the_limit_on_faces(monkeypatch):

@@ -96,7 +96,8 @@ def _project_row(
                 excess[entering] = start[entering]
                 for i in range(size):
                     excess[entering] -= gram[entering, active[i]] * dual[active[i]]
-            if entering < 0 or excess[entering] <= max(STALE * worst, tolerance[entering]):
+            stale = entering < 0 or excess[entering] <= max(STALE * worst, tolerance[entering])
+            if stale and not fresh:
                 for i in range(count):
                     excess[i] = start[i]
                 for i in range(size):
@@ -123,6 +124,8 @@ def _project_row(
         if step == np.inf and excess[entering] < noise and taken <= limit:
             # The active constraints imply this one, and it is exceeded by rounding alone.
             start[entering] -= excess[entering]
+            for i in range(count):
+                start[i] -= dual[entering] * gram[entering, i]
             excess[entering], entering = 0.0, -1
             continue
         if step == np.inf or taken > limit:
