@@ -11,9 +11,10 @@ from estimators.task.networks import Clip, outputs_of
 from estimators.task.parameter_model import Estimate, distribution, estimates, fit_parameter_model
 from estimators.task.task import Task
 from estimators.training.networks import Standardize, spread
+from ltof_gym.problems.translated.solved_recourse import SolvedFirstStage
 
 #: Each simulated decision meets as many outcomes as hold this many values, within `OUTCOMES`. Few
-#: outcomes seldom show a rare and dear shortfall.
+#: outcomes seldom show a rare and dear shortfall. Where each one takes a solve, it meets the least.
 OUTCOME_VALUES, OUTCOMES = 1024, (4, 16)
 #: Simulated rows vary from the real ones: the mean by this share of an error, and the logarithm of
 #: the spread by this much.
@@ -102,7 +103,9 @@ class _SimulatingLearner(ProjectedLearner):
         # Between two rows' known parameters a convex problem stays feasible. The arcsine law
         # keeps most draws near one of the two.
         known = known.lerp(known.roll(1, 0), (torch.pi * torch.rand_like(sizes[:, :1])).sin() ** 2)
-        times = int(np.clip(OUTCOME_VALUES // (count + self.task.problem.n_variables), *OUTCOMES))
+        problem = self.task.problem
+        values = 0 if isinstance(problem, SolvedFirstStage) else OUTCOME_VALUES
+        times = int(np.clip(values // (count + problem.n_variables), *OUTCOMES))
         self.drawn = forecast.draw(mean.repeat(times, 1), sizes.repeat(times, 1))
         return self.loss(
             self.model(torch.cat([sizes, mean, known], 1)), torch.cat([mean, known], 1)
