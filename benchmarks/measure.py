@@ -8,12 +8,10 @@ import resource
 import time
 import timeit
 from collections.abc import Callable
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def timed(
+def timed[Result](
     work: Callable[[], Result], clock: Callable[[], float] = time.process_time
 ) -> tuple[Result, float]:
     """The result of one call and its seconds. Work in other processes needs a wall `clock`."""

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -12,8 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ltof_gym._core.arrays import as_floats, in_column_order
 from ltof_gym._core.names import column_names
-
-Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def all_or_nothing(estimator: BaseEstimator) -> Iterator[None]:
     estimator.fit_seconds_ = time.perf_counter() - started
 
 
-def interruptible(fit: Fit) -> Fit:
+def interruptible[Fit: Callable[..., Any]](fit: Fit) -> Fit:
     """Let Ctrl-C during training reach the caller of `fit`, once the best model is in place."""
 
     @wraps(fit)

@@ -18,13 +18,13 @@ array([4.])
 import sys
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ltof_gym._core.symbols import Symbols, apply_to_symbols
 
-Array: TypeAlias = Any
+type Array = Any
 
 
 def is_tensor(value: object) -> bool:

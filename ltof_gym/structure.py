@@ -37,7 +37,7 @@ class LinearConstraints(Specification):
     slope: Any = None
 
     @classmethod
-    def none(cls, n_variables: int) -> "LinearConstraints":
+    def none(cls, n_variables: int) -> LinearConstraints:
         """No rows."""
         return cls(np.zeros((0, n_variables)), np.zeros(0))
 
@@ -65,7 +65,7 @@ class LinearConstraints(Specification):
             return np.zeros(len(self), dtype=bool)
         return np.asarray(abs(self.slope).sum(1)).ravel() > 0
 
-    def certain(self) -> "LinearConstraints":
+    def certain(self) -> LinearConstraints:
         """The rows that hold no parameter."""
         kept = ~self.uncertain
         return LinearConstraints(self._operator[kept], self.offset[kept])

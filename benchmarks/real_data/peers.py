@@ -1,7 +1,7 @@
 """What a data scientist would write for each job: ridge or LightGBM, then the exact decision."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ltof_gym.problems import Problem
 
-Decide: TypeAlias = Callable[[Any], np.ndarray]
+type Decide = Callable[[Any], np.ndarray]
 
 
 def _ridge() -> Pipeline:
@@ -143,6 +143,6 @@ def ridge_within_budget(X: np.ndarray, y: np.ndarray, prices: np.ndarray) -> Dec
 
     def decide(rows: np.ndarray) -> np.ndarray:
         shortfalls = ridge.predict(rows[:, :width]) - rows[:, width:-1]
-        return np.array(list(map(plan, shortfalls, rows[:, -1])))
+        return np.array(list(map(plan, shortfalls, rows[:, -1], strict=True)))
 
     return decide

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from enum import IntEnum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from torch import Tensor, nn
 
 from estimators.task.task import Task
 from ltof_gym.structure import LinearConstraints
-
-Rows = TypeVar("Rows", np.ndarray, Tensor)
 
 
 class Outcome(IntEnum):
@@ -114,7 +112,7 @@ class Layer(nn.Module):
         """Whether `enforce` and `holds` finish most rows in tensor code, without `restore`."""
         return False
 
-    def visible(self, params: Rows) -> Rows | None:
+    def visible[Rows: (np.ndarray, Tensor)](self, params: Rows) -> Rows | None:
         """The `params` argument for these rows of parameters."""
         return params if self.reads_parameters else None
 
@@ -139,7 +137,7 @@ class Layer(nn.Module):
         """`x` with its integers rounded, by a step that carries a gradient."""
         return x
 
-    def relaxed(self) -> "Layer":
+    def relaxed(self) -> Layer:
         """The layer of the same constraints without integrality."""
         return self
 
@@ -148,11 +146,11 @@ class Layer(nn.Module):
         solution = self.problem.solve(params, cache=False)
         return Restored(solution.x, np.where(solution.solved, Outcome.SOLVER, Outcome.FAILED))
 
-    def calibrated(self, task: Task, model: nn.Module) -> "Layer":
+    def calibrated(self, task: Task, model: nn.Module) -> Layer:
         """The layer that `predict` uses, given the trained network from `X` to raw decisions."""
         return self
 
-    def exported(self) -> "Layer":
+    def exported(self) -> Layer:
         """An equivalent layer for ONNX and C, if they can't hold this one's tensor code."""
         return self
 

@@ -14,7 +14,7 @@ from ltof_gym.structure import independent_rows, row_lengths
 NEWTON_STEPS = 12
 
 
-def completion_for(task: Task) -> "LinearCompletion | NewtonCompletion":
+def completion_for(task: Task) -> LinearCompletion | NewtonCompletion:
     """A linear solve where every constraint that applies is linear, otherwise Newton's method."""
     only_linear = task.n_restorable == task.region.n_rows
     return LinearCompletion(task) if only_linear else NewtonCompletion(task)

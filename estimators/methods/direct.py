@@ -69,7 +69,7 @@ class Direct(Method):
 
 
 @torch.no_grad()
-def _tuned_refinement(learner: "_BlendingLearner", params: Tensor) -> Refinement:
+def _tuned_refinement(learner: _BlendingLearner, params: Tensor) -> Refinement:
     """The steps and basins that improve the trained network on the estimates `params`."""
     task, step, n_rows = learner.task, learner.geometry.step, 4 * learner.layer.batch_size
     problem, refinement = task.problem, Refinement(task, learner.layer)

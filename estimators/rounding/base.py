@@ -1,7 +1,7 @@
 """What every rounding layer shares."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ltof_gym._core.arrays import as_array
 
-Levels: TypeAlias = Sequence[Any]
+type Levels = Sequence[Any]
 
 
 class RoundingLayer(nn.Module):

@@ -8,7 +8,7 @@ import hashlib
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numba import float64, int64, njit, typeof, uint64
@@ -18,8 +18,8 @@ from ltof_gym._core.compiled import lean_compiled
 from ltof_gym.solvers.native.active_set import Faces, project_onto_faces
 from ltof_gym.solvers.native.few_rows import project_onto_few_rows
 
-Numbers: TypeAlias = np.ndarray
-Address: TypeAlias = np.uint64
+type Numbers = np.ndarray
+type Address = np.uint64
 
 _CODES = (*OPERATIONS, "linear32", "dots", "dots32")
 (

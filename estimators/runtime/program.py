@@ -99,7 +99,7 @@ class Program:
         self.instructions.append(step)
         return step.addresses
 
-    def compacted(self) -> "Program":
+    def compacted(self) -> Program:
         """The same program without unused or repeated instructions, and with operands consecutive.
 
         Only "gather" then reads scattered addresses, or mixes constants with computed numbers.

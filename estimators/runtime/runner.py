@@ -47,7 +47,7 @@ class Runner(Specification):
         return None if self.compiled else str(self._program)
 
     @cached_property
-    def _native(self) -> "_Native | None":
+    def _native(self) -> _Native | None:
         return _Native(self._program) if isinstance(self._program, Program) else None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:

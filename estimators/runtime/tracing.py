@@ -59,7 +59,7 @@ def trace(module: nn.Module, n_inputs: int, may_be_missing: Iterable[int] = ()) 
 class _NoEscape(TorchFunctionMode):
     """Refuses the ways of reading a value that bypass the tracer."""
 
-    def __init__(self, tracer: "_Tracer") -> None:
+    def __init__(self, tracer: _Tracer) -> None:
         self.tracer = tracer
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -225,7 +225,7 @@ class _Tracer(TorchDispatchMode):
             """New tensors each time, since the body may write into its own."""
             blanks = [torch.zeros(x.shape, dtype=x.dtype) for x in (*state, passes)]
             places = np.split(slots, np.cumsum([blank.numel() for blank in blanks])[:-1])
-            return list(map(self.assign, blanks, places))
+            return list(map(self.assign, blanks, places, strict=True))
 
         initial = joined([*state, passes])
         slots = self.program.append("loop", len(initial), initial)

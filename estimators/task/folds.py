@@ -2,13 +2,13 @@
 
 from itertools import islice
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from sklearn.model_selection import check_cv
 
 #: The rows that a model is fitted to, and those that it is judged on.
-Fold: TypeAlias = tuple[np.ndarray, np.ndarray]
+type Fold = tuple[np.ndarray, np.ndarray]
 
 N_BLOCKS, ERROR_BLOCKS = 5, 20
 #: This share of the rows on either side of a held-out block is not fitted to, since a target that

@@ -51,7 +51,7 @@ class Tails(nn.Module):
         self.standardize = Standardize(centre, scale)
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Tails | None":
+    def of(cls, rows: np.ndarray) -> Tails | None:
         """The module for `rows`, if any column needs it."""
         low, middle, high = np.quantile(rows[:: len(rows) // CHUNK_ROWS + 1], [0.25, 0.5, 0.75], 0)
         heavy = np.flatnonzero((rows.std(0) > HEAVY * (high - low)) & (high > low))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -18,7 +18,6 @@ from estimators.training.loop import History, train
 from estimators.training.networks import Standardize
 
 MIN_EPOCHS, MAX_EPOCHS = 4, 200
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +146,7 @@ batch_size, learning_rate, callbacks, device, n_jobs
         train(learner, *rows, plan, self.history, stage=stage, deadline=self.halfway(), **options)
 
 
-def once_per_task(function: Callable[[Task], Result]) -> Callable[[Task], Result]:
+def once_per_task[Result](function: Callable[[Task], Result]) -> Callable[[Task], Result]:
     """Make a function of a task compute its result on the first call only."""
 
     @wraps(function)

@@ -135,7 +135,7 @@ class _Supervisor(skorch.callbacks.Callback):
             self.best_loss, self.best_epoch = loss, self.epoch
         return loss
 
-    def on_epoch_begin(self, net: "_Net", **_: Any) -> None:
+    def on_epoch_begin(self, net: _Net, **_: Any) -> None:
         self.started = time.perf_counter()
         out_of_patience = self.epoch - self.best_epoch >= (self.schedule.patience or math.inf)
         if out_of_patience or (self.sound_epochs and net.time_used() >= 1):
@@ -144,7 +144,7 @@ class _Supervisor(skorch.callbacks.Callback):
         self.learner.begin_epoch(self.epoch, self.schedule.epochs)
         self.learner.train()
 
-    def on_epoch_end(self, net: "_Net", **_: Any) -> None:
+    def on_epoch_end(self, net: _Net, **_: Any) -> None:
         self.epoch += 1
         self.bar.update()
         train_loss = float(np.mean(net.history[-1, "batches", :, "train_loss"]))
@@ -165,7 +165,7 @@ class _Supervisor(skorch.callbacks.Callback):
         )
         self.tell_callbacks(net, train_loss, train_loss if self.validation is None else valid_loss)
 
-    def tell_callbacks(self, net: "_Net", train_loss: float, valid_loss: float) -> None:
+    def tell_callbacks(self, net: _Net, train_loss: float, valid_loss: float) -> None:
         """Record what skorch's own default callbacks would."""
         net.history.record("stage", self.stage)
         net.history.record("dur", time.perf_counter() - self.started)
@@ -174,7 +174,7 @@ class _Supervisor(skorch.callbacks.Callback):
             net.history.record(f"{name}_best", loss < self.least[name])
             self.least[name] = min(self.least[name], loss)
 
-    def has_diverged(self, net: "_Net", train_loss: float) -> bool:
+    def has_diverged(self, net: _Net, train_loss: float) -> bool:
         if math.isnan(self.first_loss):
             self.first_loss = net.history[-1, "batches", 0, "train_loss"]
         exploded = train_loss > 1e6 * (1 + abs(self.first_loss))
@@ -182,7 +182,7 @@ class _Supervisor(skorch.callbacks.Callback):
         finite = math.isfinite(train_loss) and all(p.isfinite().all() for p in trained)
         return exploded or not finite
 
-    def recover(self, net: "_Net") -> None:
+    def recover(self, net: _Net) -> None:
         self.recoveries += 1
         out_of_epochs = self.epoch == self.schedule.epochs and not self.sound_epochs
         if self.recoveries > MAX_RECOVERIES or out_of_epochs:
@@ -243,7 +243,7 @@ class _Net(skorch.NeuralNet):
     def get_default_callbacks(self) -> list[tuple[str, Any]]:
         return [("supervisor", self.supervisor)]
 
-    def initialize_optimizer(self, *_: Any, **__: Any) -> "_Net":
+    def initialize_optimizer(self, *_: Any, **__: Any) -> _Net:
         self.optimizer_ = self.module.optimizer(self.schedule)
         return self
 

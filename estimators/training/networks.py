@@ -33,7 +33,7 @@ class Standardize(nn.Module):
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float64))
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "Standardize":
+    def of(cls, rows: np.ndarray) -> Standardize:
         """The scaling that gives each column of `rows` mean 0 and deviation 1."""
         return cls(rows.mean(0), spread(rows))
 

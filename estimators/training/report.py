@@ -54,7 +54,7 @@ class Report(Mapping[str, Any]):
         except KeyError:
             raise AttributeError(f"The report has no entry {name!r}.") from None
 
-    def __or__(self, entries: Mapping[str, Any]) -> "Report":
+    def __or__(self, entries: Mapping[str, Any]) -> Report:
         """A copy with these entries added or replaced."""
         return Report(**{**self.entries, **entries})
 

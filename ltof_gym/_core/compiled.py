@@ -10,15 +10,13 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 from tqdm import tqdm
-
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 OPTIONS = {
     "error_model": "numpy",
@@ -30,13 +28,15 @@ OPTIONS = {
 _modules: set[str] = set()
 
 
-def kernel(function: Function, **options: Any) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Let compiled code call `function`."""
     _modules.add(function.__module__)
     return register_jitable(**OPTIONS | options)(function)
 
 
-def compiled(function: Function, *signature: Any, **options: Any) -> Function:
+def compiled[Function: Callable[..., Any]](
+    function: Function, *signature: Any, **options: Any
+) -> Function:
     """Compile `function`: now if there is a `signature`, otherwise on first use."""
     _modules.add(function.__module__)
     # numba watches only the function's own file, and would miss a change to a kernel elsewhere.
@@ -75,7 +75,9 @@ class _FirstUse(event.Listener):
 event.register("numba:compile", _FirstUse())
 
 
-def cached(function: Function, *signature: Any, **options: Any) -> Function:
+def cached[Function: Callable[..., Any]](
+    function: Function, *signature: Any, **options: Any
+) -> Function:
     """``numba.njit``, cached on disk unless the install and the home folder are both read-only."""
     try:
         numba.njit(cache=True)(function)

@@ -74,7 +74,7 @@ def _check_numpy(
     with explained(name, "NumPy arrays", f"Each argument has one row a case. {USE_OPS}"):
         result = np.array(formula(*copies), dtype=np.float64)
     require_shape(name, result.shape, (len(copies[0]), *shape))
-    if not all(map(np.array_equal, copies, arguments.values())):
+    if not all(map(np.array_equal, copies, arguments.values(), strict=True)):
         raise ValueError(f"{name} changes its arguments in place. Build a new array instead.")
     for row, *_ in np.argwhere(~np.isfinite(result))[:1]:
         point = ", ".join(

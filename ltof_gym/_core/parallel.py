@@ -1,12 +1,10 @@
 """Spreading work through joblib, with a progress bar on a terminal."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from joblib import Parallel, delayed, effective_n_jobs
 from tqdm import tqdm
-
-Result = TypeVar("Result")
 
 
 def progress(items: Iterable[Any] | None, label: str, total: int | None = None) -> tqdm:
@@ -14,7 +12,7 @@ def progress(items: Iterable[Any] | None, label: str, total: int | None = None) 
     return tqdm(items, desc=label, total=total, disable=None, delay=1.0, leave=False)
 
 
-def parallel_map(
+def parallel_map[Result](
     function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], n_jobs: int | None, label: str
 ) -> list[Result]:
     """``function(*job)`` for each job, in order, on joblib's active backend."""

@@ -20,7 +20,7 @@ def checked(formula: Callable[..., ops.Array]) -> Callable[..., ops.Array]:
     """Let a method of ``(x, params)`` take lists and DataFrames, and name what is wrong."""
 
     @wraps(formula)
-    def wrapper(self: "Problem", x: Any, params: Any) -> ops.Array:
+    def wrapper(self: Problem, x: Any, params: Any) -> ops.Array:
         # An array of objects may also hold a user's plain numbers.
         symbolic = ops.is_symbolic(x) and any(type(entry).__name__ == "SX" for entry in x.flat)
         if symbolic or ops.is_tensor(x):
@@ -103,7 +103,7 @@ class Problem(Statement):
     array([[0.6, 0.8]])
     """
 
-    first_stage: "Problem | None" = None
+    first_stage: Problem | None = None
     first_columns: np.ndarray | None = None
     completes_by_formula: bool = True
 
@@ -216,11 +216,11 @@ class Problem(Statement):
         """The whole decisions that follow from checked decisions of `first_stage`."""
         return x
 
-    def realized(self, x: np.ndarray, params: np.ndarray) -> tuple["Problem", np.ndarray]:
+    def realized(self, x: np.ndarray, params: np.ndarray) -> tuple[Problem, np.ndarray]:
         """The problem and the decisions that judge `x` once its recourse has followed `params`."""
         return self, x
 
-    def to_learn(self, params: np.ndarray, all_known: bool) -> "Problem":
+    def to_learn(self, params: np.ndarray, all_known: bool) -> Problem:
         """The problem that an estimator trains on, given typical rows of parameters."""
         return self.first_stage or self
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -17,7 +17,7 @@ from ltof_gym._core.parallel import parallel_map
 from ltof_gym.solvers.solution import SOLVED, BatchSolver, RowSolver
 
 #: The decision, status and seconds: of one row, or as arrays over rows.
-Answer: TypeAlias = tuple[Any, ...]
+type Answer = tuple[Any, ...]
 
 CACHE_BYTES = 128 * 2**20
 SOLVERS_KEPT = 8

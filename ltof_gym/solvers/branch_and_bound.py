@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from ltof_gym.solvers.instance import Answer, Box, Limits
 from ltof_gym.solvers.solution import SOLVED, Status
 
 #: Maps a box, and the answer in the box around it, to the point, status and cost without integers.
-Relaxation: TypeAlias = Callable[[Box, np.ndarray | None], tuple[np.ndarray | None, Status, float]]
+type Relaxation = Callable[[Box, np.ndarray | None], tuple[np.ndarray | None, Status, float]]
 
 #: A value this near an integer is tried as that integer.
 NEARLY_WHOLE = 1e-5

@@ -27,7 +27,7 @@ class Scaling(NamedTuple):
     rows: np.ndarray
 
     @classmethod
-    def of(cls, problem: Instance, x: np.ndarray | None = None) -> "Scaling":
+    def of(cls, problem: Instance, x: np.ndarray | None = None) -> Scaling:
         """The scaling that the program suggests, or its approximate answer `x`."""
         sizes = row_sizes(problem.matrix, problem.sides, problem.integrality, x)
         units = variable_units(problem, sizes, x)

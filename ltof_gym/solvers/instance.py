@@ -1,13 +1,13 @@
 """One numeric program, the limits on solving it, and the answer: what every solver shares."""
 
 import time
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from ltof_gym.solvers.solution import Status
 
-Box: TypeAlias = tuple[np.ndarray, np.ndarray]
+type Box = tuple[np.ndarray, np.ndarray]
 #: The seconds that one solve may take, unless its caller says otherwise.
 TIME_LIMIT = 600.0
 
@@ -52,7 +52,7 @@ class Instance(NamedTuple):
         x = np.minimum(np.maximum(x, self.box[0]), self.box[1])
         return np.where(self.integrality, np.rint(x), x) + 0.0
 
-    def with_integers_at(self, x: np.ndarray) -> "Instance":
+    def with_integers_at(self, x: np.ndarray) -> Instance:
         """The continuous program that is left once the integers take their values in `x`."""
         lower, upper = (np.where(self.integrality, np.rint(x), side) for side in self.box)
         return self._replace(box=(lower, upper), integrality=np.zeros(len(x), bool))
@@ -66,12 +66,12 @@ class Limits(NamedTuple):
     nodes: int = 2**31 - 1
     absolute_gap: float = 0.0
 
-    def verdict(self, answer: "Answer") -> Status:
+    def verdict(self, answer: Answer) -> Status:
         """The status for a user. A point at which a chosen node limit stopped is "local"."""
         stopped = answer.status == "time_limit" and answer.x is not None
         return "local" if stopped and self.nodes < DEFAULT_LIMITS.nodes else answer.status
 
-    def since(self, start: float) -> "Limits":
+    def since(self, start: float) -> Limits:
         """What remains of limits that began at `start`, on ``time.perf_counter``."""
         return self._replace(seconds=max(self.seconds - (time.perf_counter() - start), 1e-3))
 

@@ -65,7 +65,7 @@ class Polyhedron(Specification):
             np.pad(own.dense_slope(), ((0, self.n_faces - len(own)), (0, 0))),
         )
 
-    def given_integers(self, cost: QuadraticCost) -> tuple["Polyhedron", QuadraticCost]:
+    def given_integers(self, cost: QuadraticCost) -> tuple[Polyhedron, QuadraticCost]:
         """The program of the continuous variables. Its last parameters are the integers."""
         whole, free, width = self.integrality, ~self.integrality, cost.slope.shape[1]
 
@@ -82,7 +82,7 @@ class Polyhedron(Specification):
             QuadraticCost(hessian[free][:, free], cost.offset[free], slope[free]),
         )
 
-    def nearness(self, width: int) -> tuple["Polyhedron", QuadraticCost]:
+    def nearness(self, width: int) -> tuple[Polyhedron, QuadraticCost]:
         """The program of the point nearest to a target, by absolute changes if there are integers.
 
         Its parameters are the target, then this set's own `width` parameters. Its first

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
-Status: TypeAlias = Literal["optimal", "local", "time_limit", "infeasible", "unbounded", "failed"]
+type Status = Literal["optimal", "local", "time_limit", "infeasible", "unbounded", "failed"]
 SOLVED: tuple[Status, ...] = ("optimal", "local")
 
 #: Maps one 1-D row of inputs to a decision and a status.
-RowSolver: TypeAlias = Callable[[np.ndarray], tuple[np.ndarray, Status]]
+type RowSolver = Callable[[np.ndarray], tuple[np.ndarray, Status]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Solution:
         """Which rows ended "optimal" or "local"."""
         return (self.status == SOLVED[0]) | (self.status == SOLVED[1])
 
-    def require_solved(self, purpose: str) -> "Solution":
+    def require_solved(self, purpose: str) -> Solution:
         """Return self, or raise an error that names the unsolved rows."""
         unsolved = np.flatnonzero(~self.solved)
         if len(unsolved):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from ltof_gym.systems.integrator import Integrator
 from ltof_gym.systems.observation import ObservationLayout
 from ltof_gym.systems.signals import Scheduled
 
-Derived = TypeVar("Derived")
 #: The formula to name when each method has no graph.
 _SOURCES = {"step": "dynamics", "constraint_values": "constraints"}
 
@@ -153,7 +152,7 @@ class Plant(HasConstants):
         if self.integrator:
             self.integrator.require_accurate(rows)
 
-    def derived(self, build: Callable[[Any], Derived]) -> Derived:
+    def derived[Derived](self, build: Callable[[Any], Derived]) -> Derived:
         """``build(self)``, computed once."""
         if build not in self._derived:
             self._derived[build] = build(self)

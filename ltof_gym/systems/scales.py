@@ -59,7 +59,7 @@ class Scales:
         self.action_center = np.where(self.loose_actions, rest, self.action_center)
         self.state_center = self.targets(signals[None])[0][0]
 
-    def given(self, signals: np.ndarray) -> "Scales":
+    def given(self, signals: np.ndarray) -> Scales:
         """The scales once a sample of the signals fills in the ranges that are not declared."""
         if not (np.isnan(self.ranges).any() and signals.size):
             return self

@@ -49,7 +49,7 @@ def test_operating_point_obeys_kirchhoff_and_the_files_limits(seven, best, case_
     assert (gen[on, 4] - 1e-4 <= qg[on]).all() and (qg[on] <= gen[on, 3] + 1e-4).all()
     assert va[3] - va[5] == pytest.approx(1.0, abs=1e-4)
     costs = [[0.01, 12, 100], [0.0002, 0.02, 25, 0], [31, 0], [0], [0.3, 22, 0], [40]]
-    total = sum(map(np.polyval, costs, pg))
+    total = sum(map(np.polyval, costs, pg, strict=True))
     assert seven.objective(best, seven.nominal_loads)[0] == pytest.approx(total)
 
 

@@ -132,13 +132,15 @@ def test_matpowers_own_files_give_their_optima(name, shared_data):
 def test_a_file_reads_the_same_however_it_was_saved(form, case_text, seven, tmp_path):
     path = tmp_path / "case.m"
     path.write_bytes(SAVED_AS[form](case_text))
-    assert all(map(np.array_equal, arrays(ACOPF(str(path))), arrays(seven)))
+    assert all(map(np.array_equal, arrays(ACOPF(str(path))), arrays(seven), strict=True))
 
 
 def test_a_binary_case_reads_the_same(case_file, seven, tmp_path):
     case = matpower._load_text(case_file)
     savemat(tmp_path / "case.mat", {"mpc": case})
-    assert all(map(np.array_equal, arrays(ACOPF(tmp_path / "case.mat")), arrays(seven)))
+    assert all(
+        map(np.array_equal, arrays(ACOPF(tmp_path / "case.mat")), arrays(seven), strict=True)
+    )
     (tmp_path / "text.mat").write_text("no case")
     with pytest.raises(ValueError, match="text.mat"):
         ACOPF(tmp_path / "text.mat")

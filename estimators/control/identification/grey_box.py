@@ -88,6 +88,6 @@ class GreyBox:
                 self.replays[own.tobytes()] = Replay(
                     self.build(**self.parameters(own)), *self.columns
                 )
-            except (ValueError, ArithmeticError):
+            except ValueError, ArithmeticError:
                 return None
         return self.replays[own.tobytes()]

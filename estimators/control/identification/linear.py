@@ -33,12 +33,12 @@ class StateSpace(NamedTuple):
         outputs = states @ self.C.T + self.offset
         return Simulation(states, outputs, self.A, self.C, *noise, 25 * np.eye(len(self.A)))
 
-    def stable(self, log: Log) -> "StateSpace":
+    def stable(self, log: Log) -> StateSpace:
         """With no time constant above ten times the log's length."""
         radius = np.abs(np.linalg.eigvals(np.nan_to_num(self.A))).max()
         return self._replace(A=self.A / max(1.0, radius / (1 - 0.1 / len(log.inputs))))
 
-    def transformed(self, T: np.ndarray) -> "StateSpace":
+    def transformed(self, T: np.ndarray) -> StateSpace:
         """The same model over the state ``T x``."""
         inverse = np.linalg.inv(T)
         return self._replace(A=T @ self.A @ inverse, B=T @ self.B, C=self.C @ inverse, G=T @ self.G)
@@ -48,7 +48,7 @@ class StateSpace(NamedTuple):
         simulation = self.simulation(log)
         return simulation.states + simulation.corrections(log)
 
-    def whitened(self, log: Log) -> "StateSpace":
+    def whitened(self, log: Log) -> StateSpace:
         """Over states that are uncorrelated and of unit size in the log."""
         states = self.estimates(log)
         sizes, axes = np.linalg.eigh(states.T @ states / len(states))

@@ -37,7 +37,7 @@ class Log(NamedTuple):
     rows: np.ndarray
     clock: tables.Clock | None
 
-    def part(self, steps: slice) -> "Log":
+    def part(self, steps: slice) -> Log:
         """These steps alone."""
         outputs, inputs, filled = (values[steps] for values in self[:3])
         return Log(outputs, inputs, filled, np.arange(len(filled)), None)

@@ -47,7 +47,7 @@ class PolicyScaling:
         self.cost = cost_scale(system, signals)
         self.violation_prices = system.violation_prices(signals)
 
-    def around(self, reached: np.ndarray) -> "PolicyScaling":
+    def around(self, reached: np.ndarray) -> PolicyScaling:
         """A copy whose first states are centred and scaled as these unit-free rows of them are."""
         units, n = copy.deepcopy(self), reached.shape[1]
         centre = np.median(reached, 0)

@@ -73,7 +73,7 @@ class NodeRelaxation:
         weights = self.lengths / self.limits.action_scale
         return (action - self.proposal).abs() @ ops.like(weights[:, None], action)
 
-    def solve(self, node: Tensor, point: Tensor, radius: Tensor) -> "NodeRelaxation.Solution":
+    def solve(self, node: Tensor, point: Tensor, radius: Tensor) -> NodeRelaxation.Solution:
         """The program within the bounds of `node`, and within `radius` scales of `point`."""
         n, m, k = len(self.scale), len(self.limits.weights), self.n_integers
         point, lower, upper = self._box(node, point, radius)

@@ -31,7 +31,7 @@ class Correction(NamedTuple):
     violation: Tensor
     distance: Tensor
 
-    def beats(self, other: "Correction", margin: Tensor | float = 0.0) -> Tensor:
+    def beats(self, other: Correction, margin: Tensor | float = 0.0) -> Tensor:
         """Whether it violates less, or as little and is nearer by `margin`."""
         ties = self.violation <= other.violation * (1 + TOLERANCE)
         less = self.violation < other.violation * (1 - TOLERANCE)

@@ -62,7 +62,9 @@ class SolverLayer:
         slope = row_gradient(cost / units.cost, x, create_graph=True)
         if not problem.is_polyhedral:
             rows = (part.numpy(force=True) for part in (slope.gather(1, free) * gain, normals))
-            multipliers = ops.like(np.array(list(map(least_squares_multipliers, *rows))), x)
+            multipliers = ops.like(
+                np.array(list(map(least_squares_multipliers, *rows, strict=True))), x
+            )
             slope = slope + row_gradient((multipliers * values).sum(1), x, create_graph=True)
         slope = slope.gather(1, free) * gain
         quadratic = problem.quadratic_cost if problem.is_polyhedral else None

@@ -92,7 +92,7 @@ def as_numbers(
     try:
         plain = [index for index in range(cells.shape[1]) if index not in readers]
         values[:, plain] = cells[:, plain]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         # Blank text is missing, and any other fault is named with its column.
         readers = dict.fromkeys(range(cells.shape[1]), as_number) | readers
     for index, read in readers.items():

@@ -56,7 +56,7 @@ class TableEncoder(Specification):
     n_item_features: int = 0
 
     @classmethod
-    def plain(cls, width: int, names: list[str] | None, known_names: list[str]) -> "TableEncoder":
+    def plain(cls, width: int, names: list[str] | None, known_names: list[str]) -> TableEncoder:
         """The encoder of `width` columns of numbers, none of which may be missing."""
         none, no_pairs = np.zeros(0, int), np.zeros((2, 0), int)
         fill, numbers = np.full(width, np.nan), np.arange(width)

@@ -55,7 +55,7 @@ class Benders(Feasibility):
         self.scenarios = scenarios
         self.plans = plans
 
-    def build(self, task: Task) -> "BendersLayer":
+    def build(self, task: Task) -> BendersLayer:
         if not suits_benders(task):
             raise ValueError(
                 "Benders needs unknown parameters, recourse with no closed form, and a first stage "

@@ -86,7 +86,7 @@ class Master(NamedTuple):
 
     def _presolved(
         self, box: np.ndarray
-    ) -> tuple["Master", np.ndarray, np.ndarray, np.ndarray] | None:
+    ) -> tuple[Master, np.ndarray, np.ndarray, np.ndarray] | None:
         """The problem and the box of the variables that are left to find, those, and the rest."""
         box, free = box.copy(), box[0] < box[1]
         z, matrix = np.where(free, 0.0, box[0]), self.matrix[:, free]

@@ -44,7 +44,7 @@ class Search(Feasibility):
     def __init__(self, budget: int | None = None) -> None:
         self.budget = budget
 
-    def build(self, task: Task) -> "SearchLayer":
+    def build(self, task: Task) -> SearchLayer:
         if not isinstance(self.budget, int | np.integer | None) or (self.budget or 0) < 0:
             raise ValueError(f"budget must be a whole number of pivots, not {self.budget!r}.")
         if self.budget is not None and not fits_dense(*router(task).linear.pattern.shape):
@@ -63,7 +63,7 @@ class SearchLayer(RoundedLayer):
         self.fallback, self.is_set = routes.fallback, budget is not None
         self.route = routes.teacher.route if budget is None else routes.branching(int(budget))
 
-    def calibrated(self, task: Task, model: nn.Module) -> "SearchLayer":
+    def calibrated(self, task: Task, model: nn.Module) -> SearchLayer:
         routes = router(task)
         guess = Guess(*self.propose(model, task.X[routes.held]))
         best, trials = (

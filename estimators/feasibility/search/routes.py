@@ -28,10 +28,10 @@ class Guess(NamedTuple):
     raw: np.ndarray
 
     @classmethod
-    def none(cls, rows: int) -> "Guess":
+    def none(cls, rows: int) -> Guess:
         return cls(np.empty((rows, 0)), np.empty((rows, 0)))
 
-    def take(self, rows: int | slice | np.ndarray) -> "Guess":
+    def take(self, rows: int | slice | np.ndarray) -> Guess:
         return Guess(self.x[rows], self.raw[rows])
 
     def confident(self, integer: np.ndarray, data: Data, share: float) -> np.ndarray:

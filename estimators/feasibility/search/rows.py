@@ -20,14 +20,14 @@ class Rows(LinearConstraints):
     variation: Any = None
 
     @classmethod
-    def of(cls, rows: LinearConstraints, n_parameters: int) -> "Rows":
+    def of(cls, rows: LinearConstraints, n_parameters: int) -> Rows:
         """Rows with a fixed matrix. They ignore parameters past their own."""
         matrix = rows.sparse_matrix
         variation = sparse.coo_array((matrix.shape[0] * matrix.shape[1], n_parameters))
         return cls(matrix, rows.offset, rows.sparse_slope(n_parameters), variation)
 
     @classmethod
-    def stack(cls, parts: Sequence["Rows"]) -> "Rows":
+    def stack(cls, parts: Sequence[Rows]) -> Rows:
         """Several sets of rows, one below the other."""
         return cls(
             sparse.vstack([part.sparse_matrix for part in parts], format="csr"),
@@ -48,7 +48,7 @@ class Rows(LinearConstraints):
         reads[rows[parameters < count]] = True
         return reads
 
-    def select(self, kept: np.ndarray, width: int) -> "Rows":
+    def select(self, kept: np.ndarray, width: int) -> Rows:
         """The rows in a mask, with zeros for further variables up to `width`."""
         rows, columns, parameters, weights = (a[kept[self.products()[0]]] for a in self.products())
         places = (np.cumsum(kept) - 1)[rows] * width + columns

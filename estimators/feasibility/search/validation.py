@@ -29,7 +29,7 @@ class Gap(NamedTuple):
     error: float
 
     @classmethod
-    def of(cls, excess: np.ndarray, sizes: np.ndarray) -> "Gap":
+    def of(cls, excess: np.ndarray, sizes: np.ndarray) -> Gap:
         if not (len(excess) and np.isfinite(excess).all()):
             return cls(np.inf, 0.0)
         mean = excess.sum() / sizes.sum()
@@ -78,7 +78,7 @@ class Reference:
     @classmethod
     def solved(
         cls, task: Task, program: ParametricProgram, params: np.ndarray, routes: list[Route]
-    ) -> "Reference":
+    ) -> Reference:
         """Solve the first of `params`, each by the first of `routes` that proves its optimum."""
         points, work, end = list[np.ndarray](), 0.0, task.halfway()
         for row in progress(params[:, None], "solving validation rows"):

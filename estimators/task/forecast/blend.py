@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from torch import Tensor, nn
@@ -22,7 +21,7 @@ from estimators.task.task import Task
 from estimators.training.networks import Standardize, spread
 
 #: Fits a nonlinear model, given those that were fitted before it.
-MemberFitter: TypeAlias = Callable[[Task, Residuals, list[Member]], Member]
+type MemberFitter = Callable[[Task, Residuals, list[Member]], Member]
 
 #: With fewer rows, held-out errors can't tell a nonlinear model's gain from luck.
 MIN_ROWS = 64

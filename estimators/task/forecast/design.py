@@ -37,7 +37,7 @@ class DesignMatrix:
     @classmethod
     def of(
         cls, features: np.ndarray, targets: np.ndarray, weights: np.ndarray, folds: list[Fold]
-    ) -> "DesignMatrix":
+    ) -> DesignMatrix:
         """From `targets`, `weights` and `folds` that count rows of `X`."""
         items = len(features) // len(targets)
 

@@ -97,7 +97,7 @@ class ErrorScenarios(nn.Module):
         """The unknown parameters after `shocks`."""
         return mean.addcmul(sizes, shocks).clamp(self.lower.to(mean), self.upper.to(mean))
 
-    def thinned(self, count: int) -> "ErrorScenarios":
+    def thinned(self, count: int) -> ErrorScenarios:
         """With `count` shocks, spread evenly from the lowest overall to the highest."""
         ranks = (torch.arange(count) + 0.5) * len(self.shocks) / count
         shocks = self.shocks[self.shocks.mean(1).argsort(stable=True)[ranks.long()]]

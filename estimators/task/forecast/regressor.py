@@ -36,7 +36,7 @@ class Regression(nn.Module):
         self.linear: nn.Module | None = None
 
     @classmethod
-    def fitted(cls, task: Task, rows: np.ndarray) -> "Regression":
+    def fitted(cls, task: Task, rows: np.ndarray) -> Regression:
         """A clone of the task's forecaster, or one for each target, fitted to those rows."""
         y, regressor, options = unknown(task)[rows], _seeded(task.forecaster, task.rng), {}
         n_items = y.shape[1] if task.n_item_features else 0

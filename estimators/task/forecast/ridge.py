@@ -21,9 +21,7 @@ class Moments(NamedTuple):
     yy: float
 
     @classmethod
-    def of(
-        cls, design: DesignMatrix, rows: np.ndarray, about: "Moments | None" = None
-    ) -> "Moments":
+    def of(cls, design: DesignMatrix, rows: np.ndarray, about: Moments | None = None) -> Moments:
         """Of those rows; with `about`, the products are taken about its means."""
         share = design.weights[rows] / design.weights[rows].sum()
         x, y = design.features[rows], design.targets[rows]

@@ -163,7 +163,7 @@ class RecedingHorizon(Specification):
         return condense(self.program)  # type: ignore[arg-type]
 
     @cached_property
-    def _relaxed(self) -> "RecedingHorizon":
+    def _relaxed(self) -> RecedingHorizon:
         return RecedingHorizon(
             self.system, self.horizon, True, self.seconds or None, self.terminal_bounds
         )

@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
 
 from ltof_gym.systems.actions import ActionSet
 
 #: For each integer input, its level at each step.
-Schedule: TypeAlias = tuple[tuple[float, ...], ...]
+type Schedule = tuple[tuple[float, ...], ...]
 
 
 class Schedules:

@@ -84,7 +84,7 @@ def gradients(
 
 def _run(circuit: Circuit, rows: FlowInputs, wanted: np.ndarray, *arrays: np.ndarray) -> np.ndarray:
     own = circuit._replace(admittance=np.empty_like(circuit.admittance), held=circuit.held.copy())
-    rows = FlowInputs(*map(writable, rows, (float, float, bool, bool, float)))
+    rows = FlowInputs(*map(writable, rows, (float, float, bool, bool, float), strict=True))
     converged, seeds = np.zeros(len(rows.x), bool), np.empty((2 * len(circuit.held), 1))
     work = newton.make_work(circuit)
     _solve_rows(own, circuit.admittance, work, rows, indices(wanted), converged, seeds, *arrays)

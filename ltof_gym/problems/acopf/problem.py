@@ -110,7 +110,7 @@ class ACOPF(Problem):
         """What each column of `inequalities` is."""
         form = self.grid_model.form
         cause = "islanding or " if form.parameters.has_outages else ""
-        limits = map(form.limit_name, form.limited.tolist(), form.side.tolist())
+        limits = map(form.limit_name, form.limited.tolist(), form.side.tolist(), strict=True)
         return [*limits, f"load lost to {cause}a diverging power flow"]
 
     def scenario(self, params: ops.Array) -> Scenario:

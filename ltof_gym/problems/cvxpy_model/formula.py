@@ -21,7 +21,7 @@ class TapeFormula(Specification):
         self.tape, self.form = tape.compacted(form)
 
     @cached_property
-    def _readers(self) -> list[list["_Reader"]]:
+    def _readers(self) -> list[list[_Reader]]:
         forms = [*(node.arguments for node in self.tape.nodes), [self.form]]
         return [[_Reader(self.tape, form) for form in arguments] for arguments in forms]
 

@@ -24,7 +24,7 @@ class Layout:
             for index in np.ndindex(*shape)
         ]
 
-    def head(self, width: int) -> "Layout":
+    def head(self, width: int) -> Layout:
         """The arrays that lie within the first `width` columns."""
         ends = np.cumsum([prod(shape) for shape in self.shapes.values()])
         return Layout(dict(list(self.shapes.items())[: np.count_nonzero(ends <= width)]))

@@ -40,7 +40,7 @@ def totals(form: Form, groups: np.ndarray) -> Form:
     return Form((np.ones(groups.size), groups.ravel(), starts), shape) @ form
 
 
-def _rearrange(model: "Translator", atom: Any) -> Form:
+def _rearrange(model: Translator, atom: Any) -> Form:
     """Let cvxpy move numbered entries, so that its own order and broadcasting rules apply."""
     starts = np.cumsum([1] + [argument.size for argument in atom.args])
     labels = [positions(a) + float(s) for a, s in zip(atom.args, starts, strict=False)]
@@ -52,7 +52,7 @@ def _rearrange(model: "Translator", atom: Any) -> Form:
     return model.tape.stack([model.tape.constant(0.0), *forms])[rows]
 
 
-def _products(model: "Translator", atom: Any, *rows: np.ndarray) -> Form:
+def _products(model: Translator, atom: Any, *rows: np.ndarray) -> Form:
     """The products of the paired rows of the two arguments."""
     picks = [np.ravel(part) for part in np.broadcast_arrays(*rows)]
     for known, other in ((0, 1), (1, 0)):
@@ -68,11 +68,11 @@ def _products(model: "Translator", atom: Any, *rows: np.ndarray) -> Form:
     return model.tape.apply("product", left, right)
 
 
-def _multiply(model: "Translator", atom: Any) -> Form:
+def _multiply(model: Translator, atom: Any) -> Form:
     return _products(model, atom, *map(positions, atom.args))
 
 
-def _divide(model: "Translator", atom: Any) -> Form:
+def _divide(model: Translator, atom: Any) -> Form:
     numerator, denominator = model.broadcast(atom)
     if not model.is_fixed(atom.args[1]):
         return model.tape.apply("product", numerator, model.tape.apply("reciprocal", denominator))
@@ -82,7 +82,7 @@ def _divide(model: "Translator", atom: Any) -> Form:
     return scaled(numerator, 1 / divisors)
 
 
-def _matmul(model: "Translator", atom: Any) -> Form:
+def _matmul(model: Translator, atom: Any) -> Form:
     left, right = atom.args
     if not left.shape or not right.shape:
         return _multiply(model, atom)
@@ -107,20 +107,20 @@ def _kron(left: Any, right: Any) -> Form:
     return Form(sparse.kron(left, right, format="csr"))
 
 
-def _kronecker(model: "Translator", atom: Any) -> Form:
+def _kronecker(model: Translator, atom: Any) -> Form:
     left, right = map(positions, atom.args)
     ones = np.ones_like
     return _products(model, atom, np.kron(left, ones(right)), np.kron(ones(left), right))
 
 
-def _convolve(model: "Translator", atom: Any) -> Form:
+def _convolve(model: Translator, atom: Any) -> Form:
     left, right = (np.arange(argument.size) for argument in atom.args)
     terms = _products(model, atom, left[:, None], right)
     results = np.add.outer(left, right).ravel()
     return Form((np.ones(len(results)), (results, np.arange(len(results))))) @ terms
 
 
-def _cumsum(model: "Translator", atom: Any) -> Form:
+def _cumsum(model: Translator, atom: Any) -> Form:
     shape, axis = (atom.args[0].shape or (1,), atom.axis)
     if axis is None:
         shape, axis = (atom.size,), 0
@@ -130,12 +130,12 @@ def _cumsum(model: "Translator", atom: Any) -> Form:
     return running @ model.form(atom.args[0])
 
 
-def _trace(model: "Translator", atom: Any) -> Form:
+def _trace(model: Translator, atom: Any) -> Form:
     diagonals = np.diagonal(positions(atom.args[0]), axis1=-2, axis2=-1)
     return totals(model.form(atom.args[0]), diagonals.reshape(atom.size, -1))
 
 
-LINEAR_ATOMS: dict[str, Callable[["Translator", Any], Form]] = {
+LINEAR_ATOMS: dict[str, Callable[[Translator, Any], Form]] = {
     **dict.fromkeys(REARRANGING, _rearrange),
     "AddExpression": lambda model, atom: model.tape.add(*model.broadcast(atom)),
     "NegExpression": lambda model, atom: -model.form(atom.args[0]),

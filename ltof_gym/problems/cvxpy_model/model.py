@@ -24,7 +24,7 @@ class Model:
     upper: np.ndarray
     integrality: np.ndarray
 
-    def compacted(self) -> "Model":
+    def compacted(self) -> Model:
         """The same model on the shortest tape."""
         stacked = self.tape.stack([self.cost, self.inequalities, self.equalities])
         tape, rows = self.tape.compacted(stacked)
@@ -33,7 +33,7 @@ class Model:
             self, tape=tape, cost=rows[:1], inequalities=rows[1:end], equalities=rows[end:]
         )
 
-    def simplified(self) -> "Model":
+    def simplified(self) -> Model:
         """The same model with as many constraints as possible as bounds and linear rows."""
         model = self.compacted()
         tape, rows = model.tape, _split_maxima(model.tape, model.inequalities)
@@ -69,7 +69,7 @@ class Model:
         )
         return inequalities, equalities
 
-    def restricted(self, kept: np.ndarray) -> tuple["Model", Form]:
+    def restricted(self, kept: np.ndarray) -> tuple[Model, Form]:
         """The model of the `kept` variables, the others being 0, and its form of the old inputs."""
         tape = Tape(len(kept), self.tape.n_parameters)
         old = np.r_[0, 1 + kept, self.tape.parameters]
@@ -88,7 +88,7 @@ class Model:
         matrix = rows[:, self.tape.variables]
         return LinearConstraints(matrix, 0.0 - _constants(rows), slope if slope.nnz else None)
 
-    def split_hinges(self, n_unknown: int) -> tuple["Model", Form]:
+    def split_hinges(self, n_unknown: int) -> tuple[Model, Form]:
         """Write the cost as a rest plus ``sum(max(rows, 0))``, for uncertain linear rows.
 
         Such terms, as the cost of a shortage, are why the mean of the parameters is not enough.

@@ -23,7 +23,7 @@ def _elementwise(operation: str) -> Rule:
 def _of_nonnegatives(rule: Rule) -> Rule:
     """`rule`, for an atom that is defined where its arguments are not negative."""
 
-    def restricted(model: "Translator", atom: Any) -> Form:
+    def restricted(model: Translator, atom: Any) -> Form:
         for argument in atom.args:
             model.require_nonnegative(argument)
         return rule(model, atom)
@@ -31,26 +31,26 @@ def _of_nonnegatives(rule: Rule) -> Rule:
     return restricted
 
 
-def _reduce(model: "Translator", atom: Any, operation: str, *settings: float) -> Form:
+def _reduce(model: Translator, atom: Any, operation: str, *settings: float) -> Form:
     rows = model.form(atom.args[0])[grouped(atom).ravel()]
     return model.tape.apply(operation, rows, size=atom.size, settings=settings)
 
 
-def _extreme(model: "Translator", atom: Any, sign: int) -> Form:
+def _extreme(model: Translator, atom: Any, sign: int) -> Form:
     forms = [sign * form for form in model.broadcast(atom)]
     return sign * reduce(lambda a, b: model.tape.apply("maximum", a, b), forms)
 
 
-def _absolute(model: "Translator", atom: Any) -> Form:
+def _absolute(model: Translator, atom: Any) -> Form:
     form = model.form(atom.args[0])
     return model.tape.apply("maximum", form, -form)
 
 
-def _largest(model: "Translator", atom: Any, form: Form) -> Form:
+def _largest(model: Translator, atom: Any, form: Form) -> Form:
     return model.tape.apply("max", form[grouped(atom).ravel()], size=atom.size)
 
 
-def _power(model: "Translator", atom: Any) -> Form:
+def _power(model: Translator, atom: Any) -> Form:
     form, exponent = model.form(atom.args[0]), model.setting(atom, atom.p)
     # cvxpy replaces an exponent by a nearby fraction, and so must its translation.
     exponent = float(getattr(atom, "p_used", None) or exponent)
@@ -65,7 +65,7 @@ def _power(model: "Translator", atom: Any) -> Form:
     return model.tape.apply("root" if 0 < exponent < 1 else "power", form, settings=[exponent])
 
 
-def _norm(model: "Translator", atom: Any) -> Form:
+def _norm(model: Translator, atom: Any) -> Form:
     if atom.p == 2:
         return _reduce(model, atom, "length")
     if atom.p >= 1:
@@ -74,7 +74,7 @@ def _norm(model: "Translator", atom: Any) -> Form:
     return _reduce(model, atom, "concave_norm", atom.p)
 
 
-def _quad_over_lin(model: "Translator", atom: Any) -> Form:
+def _quad_over_lin(model: Translator, atom: Any) -> Form:
     tape, denominator = model.tape, atom.args[1]
     form, divisor = model.form(atom.args[0]), model.form(denominator, atom.shape)
     if denominator.variables():
@@ -86,13 +86,13 @@ def _quad_over_lin(model: "Translator", atom: Any) -> Form:
     return tape.apply("product", squares, tape.apply("reciprocal", divisor))
 
 
-def _weighted_squares(model: "Translator", form: Form, matrix: Form) -> Form:
+def _weighted_squares(model: Translator, form: Form, matrix: Form) -> Form:
     """``form' matrix form`` as a weighted sum of squares."""
     weights, factor = factorize((matrix + matrix.T) / 2)
     return Form(weights[None]) @ model.tape.apply("square", factor @ form)
 
 
-def _quad_form(model: "Translator", atom: Any) -> Form:
+def _quad_form(model: Translator, atom: Any) -> Form:
     vector, matrix = atom.args
     if model.is_fixed(matrix):
         return _weighted_squares(
@@ -106,40 +106,40 @@ def _quad_form(model: "Translator", atom: Any) -> Form:
     return sign * model.tape.apply("quad_form", *forms, size=1)
 
 
-def _matrix_frac(model: "Translator", atom: Any) -> Form:
+def _matrix_frac(model: Translator, atom: Any) -> Form:
     vector, matrix = atom.args
     if not model.is_fixed(matrix) or vector.size != matrix.shape[0]:
         raise model.unsupported(atom, "it needs a vector and a constant matrix")
     return _weighted_squares(model, model.form(vector), Form(np.linalg.inv(model.value(matrix))))
 
 
-def _entropy(model: "Translator", atom: Any) -> Form:
+def _entropy(model: Translator, atom: Any) -> Form:
     ones = model.tape.constant(np.ones(atom.size))
     return -model.tape.apply("rel_entr", model.form(atom.args[0]), ones)
 
 
-def _divergence(model: "Translator", atom: Any) -> Form:
+def _divergence(model: Translator, atom: Any) -> Form:
     a, b = model.broadcast(atom)
     return model.tape.add(model.tape.apply("rel_entr", a, b), -a, b)
 
 
-def _log1p(model: "Translator", atom: Any) -> Form:
+def _log1p(model: Translator, atom: Any) -> Form:
     model.require_nonnegative(shifted := atom.args[0] + 1)
     return model.tape.apply("log", model.form(shifted))
 
 
-def _logistic(model: "Translator", atom: Any) -> Form:
+def _logistic(model: Translator, atom: Any) -> Form:
     pairs = model.form(atom.args[0])[np.repeat(np.arange(atom.size), 2)]
     with_zeros = scaled(pairs, np.tile([1.0, 0.0], atom.size))
     return model.tape.apply("log_sum_exp", with_zeros, size=atom.size)
 
 
-def _huber(model: "Translator", atom: Any) -> Form:
+def _huber(model: Translator, atom: Any) -> Form:
     threshold = model.setting(atom, atom.M)
     return model.tape.apply("huber", model.form(atom.args[0]), settings=[threshold])
 
 
-def _geo_mean(model: "Translator", atom: Any) -> Form:
+def _geo_mean(model: Translator, atom: Any) -> Form:
     weights = np.array(atom.w, dtype=float)
     if atom.args[0].ndim > 1 or len(weights) != atom.args[0].size or not weights.all():
         raise model.unsupported(atom, "it needs a vector and positive weights")

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ltof_gym.problems.dependence import ABSENT, function_degrees, product_degrees
 
-Form: TypeAlias = sparse.csr_array
+Form: TypeAlias = sparse.csr_array  # noqa: UP040 (a `type` alias could not be called)
 
 
 @dataclass(eq=False)
@@ -177,7 +177,7 @@ class Tape:
         self.nodes.append(Node(operation, kept, size, tuple(map(float, settings)), start))
         return selection(np.arange(start, self.width), self.width)
 
-    def replay(self, other: "Tape", inputs: Form, given: np.ndarray | None = None) -> Form:
+    def replay(self, other: Tape, inputs: Form, given: np.ndarray | None = None) -> Form:
         """Record the nodes of `other` here, and return the form of each of its columns.
 
         `inputs` holds the forms of its ``[1, x, params]``, and then of the results in the mask
@@ -210,7 +210,7 @@ class Tape:
                     needed[argument.indices] = True
                 yield node, results, arguments
 
-    def compacted(self, form: Form) -> tuple["Tape", Form]:
+    def compacted(self, form: Form) -> tuple[Tape, Form]:
         """The shortest tape for `form`: no unused result, and like nodes of one depth joined.
 
         A model written with Python loops thus runs as fast as a vectorized one.

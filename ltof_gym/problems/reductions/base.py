@@ -3,24 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from ltof_gym import ops
 
-#: A `Problem`, or the `Model` behind a translated one.
-Subject = TypeVar("Subject")
-
 
 @dataclass(frozen=True)
-class Reduced(Generic[Subject]):
+class Reduced[Subject]:
     """A transformed problem, and the map from its ``(x, params)`` to the original's decisions."""
 
     problem: Subject
     invert: Callable[[ops.Array, ops.Array], ops.Array]
 
 
-class Reduction(ABC, Generic[Subject]):
-    """A recipe that turns a problem into another, and leaves the first as it is."""
+class Reduction[Subject](ABC):
+    """A recipe that turns a problem into another, and leaves the first as it is.
+
+    Its subject is a `Problem`, or the `Model` behind a translated one.
+    """
 
     @abstractmethod
     def accepts(self, problem: Subject) -> bool:

@@ -24,7 +24,7 @@ class Monomials(NamedTuple):
     column: np.ndarray
     weight: np.ndarray
 
-    def take(self, index: np.ndarray) -> "Monomials":
+    def take(self, index: np.ndarray) -> Monomials:
         """The terms at `index`, or in a mask."""
         return Monomials(*(part[index] for part in self))
 

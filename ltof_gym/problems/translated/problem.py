@@ -117,14 +117,14 @@ class CvxpyProblem(Problem):
 
     def derived(
         self, model: Model, variables: Layout | None = None, **changes: Any
-    ) -> "CvxpyProblem":
+    ) -> CvxpyProblem:
         """The problem of a `model` that was made from this one's, to be minimized."""
         variables = variables or Layout({"x": (model.tape.n_variables,)})
         kept = {"parameters": self.parameters, "convex": self.convex, "n_known": self.n_known}
         options: dict[str, Any] = kept | self.settings | changes
         return CvxpyProblem(model, variables, **options)
 
-    def split_hinges(self) -> tuple["CvxpyProblem", LinearConstraints]:
+    def split_hinges(self) -> tuple[CvxpyProblem, LinearConstraints]:
         """This problem less its cost's terms ``max(uncertain linear row, 0)``, and those rows."""
         model, hinges = self.model.split_hinges(self.n_unknown)
         return self.derived(model.compacted(), self.variables), model.linear_part(hinges)
@@ -164,7 +164,7 @@ class CvxpyProblem(Problem):
         )
 
     @cached_property
-    def lifted(self) -> "CvxpyProblem":
+    def lifted(self) -> CvxpyProblem:
         """An equivalent problem with further variables in place of absolute values and maxima.
 
         Its first variables are this problem's. It is this problem if there is none to replace.

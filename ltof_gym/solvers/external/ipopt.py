@@ -1,7 +1,7 @@
 """Smooth nonlinear programs, through the IPOPT that comes with casadi."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from ltof_gym.solvers.instance import TIME_LIMIT
 from ltof_gym.solvers.solution import Status
 
 #: Maps rows of ``x`` and ``params`` to the cost, ``inequalities <= 0`` and ``equalities = 0``.
-Formula: TypeAlias = Callable[[ops.Array, ops.Array], tuple[ops.Array, ops.Array, ops.Array]]
+type Formula = Callable[[ops.Array, ops.Array], tuple[ops.Array, ops.Array, ops.Array]]
 
 OPTIONS = {
     "print_level": 0,

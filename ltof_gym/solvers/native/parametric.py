@@ -26,7 +26,7 @@ class Data(NamedTuple):
     entries: np.ndarray
     cost_unit: float
 
-    def fixing(self, columns: np.ndarray, values: np.ndarray) -> "Data":
+    def fixing(self, columns: np.ndarray, values: np.ndarray) -> Data:
         """The same with these integers fixed."""
         lower, upper = self.lower.copy(), self.upper.copy()
         lower[columns] = upper[columns] = values
@@ -140,7 +140,7 @@ class ParametricProgram(Specification):
         feasible = settle(x, *numbers, self.rows, *checks)
         return x * self.sizes if feasible else np.full(len(x), np.nan)
 
-    def scaled(self, units: np.ndarray) -> "ParametricProgram":
+    def scaled(self, units: np.ndarray) -> ParametricProgram:
         """The same program, counted in these multiples of its present units."""
         sizes, lengths = np.split(units, [len(self.integer)])
         entries = sizes[self.pattern.indices] / np.repeat(lengths, np.diff(self.pattern.indptr))

@@ -53,11 +53,11 @@ class Form:
         """The term without a variable."""
         return self.terms.get(ONE, SX(0))
 
-    def within(self, low: Any, high: Any) -> "Form":
+    def within(self, low: Any, high: Any) -> Form:
         """The same terms, enclosed by another interval."""
         return Form(self.terms, casadi.fmax(low, -HUGE), casadi.fmin(high, HUGE))
 
-    def times(self, factor: Any) -> "Form":
+    def times(self, factor: Any) -> Form:
         """The product with a known `factor`. Zero cancels even a term that is not finite."""
         factor = SX(factor)
 
@@ -72,7 +72,7 @@ class Form:
         ends = scaled(self.low), scaled(self.high)
         return Form(terms, 0, 0).within(casadi.fmin(*ends), casadi.fmax(*ends))
 
-    def __add__(self, other: "Form") -> "Form":
+    def __add__(self, other: Form) -> Form:
         terms = self.terms | other.terms
         for key in self.terms.keys() & other.terms.keys():
             terms[key] = self.terms[key] + other.terms[key]
@@ -80,13 +80,13 @@ class Form:
                 del terms[key]
         return Form(terms, self.low + other.low, self.high + other.high)
 
-    def __neg__(self) -> "Form":
+    def __neg__(self) -> Form:
         return Form({key: -value for key, value in self.terms.items()}, -self.high, -self.low)
 
-    def __sub__(self, other: "Form") -> "Form":
+    def __sub__(self, other: Form) -> Form:
         return self + -other
 
-    def equals(self, other: "Form") -> bool:
+    def equals(self, other: Form) -> bool:
         """Whether the terms are provably the same."""
         gaps = casadi.vertcat(SX(0), *(self - other).terms.values())
         if not (signals := casadi.symvar(gaps)):

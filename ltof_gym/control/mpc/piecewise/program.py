@@ -149,7 +149,7 @@ class PiecewiseProgram(HorizonProgram):
                     )
             first += len(stage.atoms)
         fields = [*zip(*placed, strict=True)] or [()] * len(Placed._fields)
-        self.atoms = Placed(*map(np.array, fields, (str, str, int, int, int)))
+        self.atoms = Placed(*map(np.array, fields, (str, str, int, int, int), strict=True))
 
     def _place_limits(self, rows: list[np.ndarray]) -> None:
         n, places = self.system.n_states, _numbered(0, *self.held.shape)

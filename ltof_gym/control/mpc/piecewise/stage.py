@@ -115,7 +115,9 @@ class _Step:
         self.n_moving = len(self.atoms.atoms)
         self.constraints = np.flatnonzero(system.state_only_constraints | (not final))
         limits = read(system.graph("constraint_values"), "constraints", self.constraints.tolist())
-        self.limits = [*map(Form.times, limits, 1 / system.constraint_scales[self.constraints])]
+        self.limits = [
+            *map(Form.times, limits, 1 / system.constraint_scales[self.constraints], strict=True)
+        ]
         self.rows = [*map(value, self.limits), *drift]
         cost = read(system.derived(cost_graphs)[final], "cost")[0]
         self.cost = casadi.densify(value(cost, quadratic=True))
@@ -134,7 +136,7 @@ class _Step:
         for index, form in enumerate(self.after):
             caps += [Form.known(self.box[index, 0]) - form, form - Form.known(self.box[index, 1])]
         for row, limit in zip(own.G, own.h, strict=True):
-            caps.append(sum(map(Form.times, self.actions, row), Form.known(-limit)))
+            caps.append(sum(map(Form.times, self.actions, row, strict=False), Form.known(-limit)))
         for index, cap in product(range(self.system.n_inputs), caps):
             rest = dict(cap.terms)
             if (slope := rest.pop(self.system.n_states + index, None)) is not None:

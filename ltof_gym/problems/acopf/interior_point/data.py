@@ -1,6 +1,6 @@
 """What the interior-point method is given, in the forms that compiled code takes."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,10 +46,7 @@ class Settings(NamedTuple):
     elasticity: float  #: if positive, the cost is replaced by ``|surplus|^2 / (2 elasticity)``
 
 
-Arrays = TypeVar("Arrays", Instances, Iterates)
-
-
-def take(arrays: Arrays, rows: np.ndarray) -> Arrays:
+def take[Arrays: (Instances, Iterates)](arrays: Arrays, rows: np.ndarray) -> Arrays:
     """Those rows of each array, but for one with a single row, which serves all."""
     return type(arrays)(*(array[rows] if len(array) > 1 else array for array in arrays))
 
