@@ -79,7 +79,7 @@ def redispatch(options: argparse.Namespace) -> None:
     units = units.assign(price=slope).sort_values("price")
     days = pd.read_csv(options.data / "pjm_load.csv", parse_dates=["date"])
     load = days.filter(like="load").to_numpy() * units.pmax.sum() / 3.1
-    heat, weekday = days.filter(like="temp").to_numpy(), pd.get_dummies(days.date.dt.dayofweek)
+    heat, weekday = days.filter(like="temp").to_numpy(), pd.get_dummies(days.date.dt.day_of_week)
     X = np.hstack([load[:-1], heat[:-1], heat[1:], heat[1:] ** 2, heat[1:] ** 3, weekday[1:]])
     y, end = load[1:], options.days
     # With fewer training days, the rest of the training period is scored, and the test is unseen.

@@ -75,7 +75,7 @@ def spring(n_weeks: int) -> pd.DataFrame:
         "outdoor": warmth - 4 * np.cos(np.pi * (hour - 3) / 12),
         "buy": np.select([hour < 6, (hour >= 17) & (hour < 21)], [0.15, 0.45], 0.28),
         "sell": 0.06,
-        "new bill": (times.dayofweek == 0) & (hour == 0),
+        "new bill": (times.day_of_week == 0) & (hour == 0),
     }
     return pd.DataFrame(columns, index=times, dtype=float)
 

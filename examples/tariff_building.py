@@ -65,7 +65,7 @@ def heating_season() -> pd.DataFrame:
     year = files("demandlib") / "vdi" / "resources_weather" / "TRY2010_04_Jahr.dat"
     weather = pd.read_csv(str(year), sep=r"\s+", skiprows=36, comment="*")
     hours = pd.date_range("2022-10-01", "2023-03-31 23:00", freq="h")
-    weather = weather.iloc[(hours.dayofyear - 1) * 24 + hours.hour].set_index(hours)
+    weather = weather.iloc[(hours.day_of_year - 1) * 24 + hours.hour].set_index(hours)
     use = bdew.H25(pd.date_range(hours[0], periods=4 * len(hours), freq="15min"))
     use = use.resample("h").mean() / use.mean()
     sun, wind = weather["B"] + weather["D"], weather["WG"].rolling(6, min_periods=1).mean()

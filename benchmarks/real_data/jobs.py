@@ -126,8 +126,8 @@ def _weather_and_calendar(days: pd.DataFrame) -> np.ndarray:
     temperature, dates = days.filter(like="temp").to_numpy(), days["date"]
     holidays = USFederalHolidayCalendar().holidays(dates.min(), dates.max())
     summer_time = [bool(date.dst()) for date in dates.dt.tz_localize("America/New_York")]
-    angle = 2 * np.pi * dates.dt.dayofyear / 365
-    calendar = [dates.dt.dayofweek > 4, dates.isin(holidays), summer_time]
+    angle = 2 * np.pi * dates.dt.day_of_year / 365
+    calendar = [dates.dt.day_of_week > 4, dates.isin(holidays), summer_time]
     calendar += [np.cos(angle), np.sin(angle)]
     powers = [temperature[:-1] ** k for k in (1, 2)] + [temperature[1:] ** k for k in (1, 2, 3)]
     return np.hstack([*powers, np.column_stack(calendar)[1:]])

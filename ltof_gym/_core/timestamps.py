@@ -27,26 +27,31 @@ def text_clock(
     A separate column with the time of day is added to the date. An interval counts as its start.
     Dates whose day and month could be confused are an error, unless the caller wants `steps_only`.
     """
-    firsts = [next(iter(column.iloc[:1].astype(str)), "") for column in columns]
+    firsts = [next(iter(_as_text(column.iloc[:1])), "") for column in columns]
     used = [i for i, cell in enumerate(firsts) if _is_date(cell, date_format)][:1]
     if not used:
         return None, []
-    text = columns[used[0]].astype(str).str.strip()
+    text = _as_text(columns[used[0]])
     if ":" not in firsts[used[0]]:
         for index in [i for i, cell in enumerate(firsts) if _TIME_OF_DAY.match(cell)][:1]:
-            text = (text + " " + columns[index].astype(str).str.strip()).rename(text.name)
+            text = (text + " " + _as_text(columns[index])).rename(text.name)
             used.append(index)
     return _parsed(text, date_format, dayfirst, steps_only), used
 
 
 def time_of_day(column: pd.Series) -> pd.TimedeltaIndex | None:
     """A column of times without dates, counted on past each midnight; None for any other."""
-    text = column.astype(str).str.strip()
+    text = _as_text(column)
     if not len(text) or not re.fullmatch(r"\d+:\d\d(:\d\d(\.\d+)?)?", str(text.iloc[0])):
         return None
     times = pd.to_timedelta(text.where(text.str.count(":") > 1, text + ":00"), errors="coerce")
     day = pd.Timedelta(days=1)
     return pd.TimedeltaIndex(times + day * (times.diff() < -day / 2).cumsum())
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    # From pandas 3 on, a missing value stays missing when it is cast to text.
+    return column.astype(str).fillna("nan").str.strip()
 
 
 def _is_date(cell: str, date_format: str | None) -> bool:
@@ -81,7 +86,7 @@ def _parsed(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)
             times = pd.to_datetime(text, "coerce", day_first, utc=zoned, format=date_format)
-        times = times + pd.Timedelta(days=1).as_unit("s") * next_day
+        times = times + pd.Timedelta(days=1).as_unit("s") * next_day.astype(int)
         if yearless:
             times = times + pd.Timedelta(days=365 + leap) * (times.diff().dt.days < -300).cumsum()
         return times

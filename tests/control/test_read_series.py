@@ -167,6 +167,11 @@ def test_a_counter_or_a_feature_is_not_held_to_the_sample_time(name, time):
     assert make_scenarios(HOURLY, 2, disturbances=table, n_steps=3)[1][0].tolist() == [0, 1, 2]
 
 
+def test_an_empty_cell_in_the_first_row_is_a_missing_value(read):
+    table = read("time,load,sun", f"{HOURS[0]},,1", f"{HOURS[1]},2,3")
+    np.testing.assert_array_equal(table, [[np.nan, 1], [2, 3]])
+
+
 def test_options_reach_pandas(read):
     rows = [f"{time}\t{value}" for time, value in zip(HOURS, (1, -999, 3), strict=False)]
     table = read("a\tb\tc", *rows, skiprows=1, names=["time", "load"], na_values=["-999"])

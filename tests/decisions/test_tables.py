@@ -31,7 +31,7 @@ TABLE = pd.DataFrame(
 )
 DEMAND = pd.DataFrame(
     {
-        "bread": 5 + 3 * (TABLE.day.dt.weekday == 5) + 2 * (TABLE.shop == "south") + TABLE.sale,
+        "bread": 5 + 3 * (TABLE.day.dt.day_of_week == 5) + 2 * (TABLE.shop == "south") + TABLE.sale,
         "milk": 9 + 2 * (TABLE["size"] == 20) + TABLE.heat.fillna(-3) + TABLE.wind,
     }
 )
