@@ -98,7 +98,7 @@ def _power(x: Any, exponent: Any) -> Tensor:
 
 def _mean(x: Tensor, dim: Any = None, keepdim: bool = False, dtype: Any = None) -> Tensor:
     total = x.sum(dim, keepdim)
-    return total / (x.numel() // total.numel())
+    return total / (x.numel() // max(total.numel(), 1))
 
 
 def _variance(

@@ -1,9 +1,11 @@
 """Forecasts where the data changes its ways: dead sensors, late openings, and uneven errors."""
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import ndtri
 
 from estimators import LtOFRegressor, export_onnx, load, save
 from estimators.task.forecast.frozen import frozen_runs
@@ -11,7 +13,7 @@ from estimators.task.forecast.shapes import pooled_shocks
 from estimators.task.parameter_model import distribution
 from estimators.task.task import Task
 from estimators.training.loop import seeded
-from ltof_gym.problems import Portfolio
+from ltof_gym.problems import Portfolio, from_cvxpy
 from tests.decisions.test_forecasts import error, forecaster, newsvendor
 
 
@@ -110,3 +112,25 @@ def test_a_spread_stays_within_what_held_out_rows_had():
     spread.novelty = None
     far = torch.tensor([[100.0]], dtype=torch.float64)
     assert spread(far, 0 * far).item() <= fitted.held_out.max() * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("sizes", [np.ones(6), np.logspace(0, 2, 6)])
+def test_an_items_attribute_that_never_changed_may_change_later(sizes):
+    rng = np.random.default_rng(0)
+    prices = np.tile([0.1, 0.7, 1.3, 2.3, 0.9, 1.9], (300, 1))
+    X = np.dstack([rng.normal(size=prices.shape), prices])
+    model = forecaster(X, sizes * (10 + X[..., 0] - prices + rng.normal(size=prices.shape)))
+    moved = model.predict_parameters(X + np.array([0, 0.01])) - model.predict_parameters(X)
+    assert np.abs(moved / sizes).max() < 0.2
+
+
+def test_real_outcomes_correct_what_the_distribution_misses():
+    order, demand = cp.Variable(nonneg=True), cp.Parameter(2)
+    cost = 9 * cp.pos(cp.sum(demand) - order) + cp.pos(order - cp.sum(demand))
+    rng = np.random.default_rng(0)
+    X, shock = rng.choice([-1.0, 1.0], (3000, 1)), rng.normal(size=(3000, 1))
+    # Only the correlation depends on X, and the distribution has one for all rows.
+    y = 10 + np.hstack([shock, X * shock])
+    model = LtOFRegressor(from_cvxpy(cp.Problem(cp.Minimize(cost)), [demand]), random_state=0)
+    orders = model.fit(X, y).predict([[-1.0], [1.0]])[:, 0]
+    np.testing.assert_allclose(orders, [20, 20 + 2 * ndtri(0.9)], atol=0.3)

@@ -187,18 +187,24 @@ def test_compare_plans_on_scenarios_where_the_mean_is_not_enough(shop):
     assert regret["two-stage with scenarios"] == pytest.approx(regret["LtOFRegressor"], rel=0.1)
 
 
-def test_slow_useless_features_are_not_memorized():
-    rng = np.random.default_rng(0)
+def fit_to_wandering_features(seed):
+    """The model, its future cost over the best constant's, and that constant's training cost."""
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(1500, 12)).cumsum(0)
     y = 50 + np.lib.stride_tricks.sliding_window_view(rng.normal(size=(1519, 2)), 20, 0).sum(2)
     problem = newsvendor(2)
     model = LtOFRegressor(problem, epochs=15, random_state=0).fit(X[:800], y[:800])
     constant = np.quantile(y[:800], 0.9, 0, keepdims=True)
-    future = problem.cost(model.predict(X[800:]), y[800:]).mean()
-    assert future < 1.08 * problem.cost(constant, y[800:]).mean()
+    ours, plain = (problem.cost(x, y[800:]).mean() for x in (model.predict(X[800:]), constant))
+    return model, ours / plain, problem.cost(constant, y[:800]).mean()
+
+
+def test_slow_useless_features_are_not_memorized():
+    model, ratio, constant_cost = fit_to_wandering_features(0)
+    assert ratio < 1.08
     costs = model.report_.validation
     assert costs[model.report_.chosen] == min(costs.values())
-    assert costs["constant"] == pytest.approx(problem.cost(constant, y[:800]).mean(), rel=0.03)
+    assert costs["constant"] == pytest.approx(constant_cost, rel=0.03)
 
 
 def test_two_stage_on_scenarios_orders_the_quantile_and_is_saved(tmp_path):
@@ -229,11 +235,4 @@ def test_bad_settings_are_named(settings, message):
 
 @pytest.mark.parametrize("seed", [7, 11, 14, 17])
 def test_a_chance_match_with_wandering_features_is_not_extrapolated(seed):
-    rng = np.random.default_rng(seed)
-    X = rng.normal(size=(1500, 12)).cumsum(0)
-    y = 50 + np.lib.stride_tricks.sliding_window_view(rng.normal(size=(1519, 2)), 20, 0).sum(2)
-    problem = newsvendor(2)
-    model = LtOFRegressor(problem, epochs=15, random_state=0).fit(X[:800], y[:800])
-    constant = np.quantile(y[:800], 0.9, 0, keepdims=True)
-    future = problem.cost(model.predict(X[800:]), y[800:]).mean()
-    assert future < 1.12 * problem.cost(constant, y[800:]).mean()
+    assert fit_to_wandering_features(seed)[1] < 1.12

@@ -8,7 +8,7 @@ from sklearn.utils.extmath import randomized_svd
 from torch import Tensor, nn
 
 from estimators.task.forecast.design import affine
-from estimators.task.forecast.items import item_features
+from estimators.task.forecast.items import item_features, without_rounding_noise
 from estimators.task.forecast.transforms import PowerTransform
 from estimators.task.networks import Clip, Tails, outputs_of
 from estimators.training.networks import Standardize, spread
@@ -89,7 +89,10 @@ def feature_map(X: np.ndarray, y: np.ndarray, shown: Presentation) -> tuple[nn.M
         if skewed.any():
             rows = add(Compress(sizes, skewed, shown.feature_power))
     if own is not None:
-        rows = add(item_features(rows, y, own, shown.same_scale))
+        flat, features = rows, item_features(rows, y, own, shown.same_scale)
+        rows = add(features)
+        if selection := without_rounding_noise(features, flat, rows):
+            rows = add(selection)
     if tails := Tails.of(rows):
         rows = add(tails)
     rows = add(Standardize.of(rows))

@@ -4,7 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from estimators.task.networks import outputs_of
 from estimators.training.networks import Standardize, spread
+
+#: A relative change that is far above rounding and far below any measurement's precision.
+NUDGE, NUDGED_ROWS = 1e-12, 256
 
 
 class ItemFeatures(nn.Module):
@@ -83,3 +87,20 @@ def item_features(X: np.ndarray, y: np.ndarray, own: np.ndarray, same_scale: boo
     rest = 3 * width + np.arange(len(features.shared) + features.traits.shape[1])
     kept = np.concatenate([compared, width + np.arange(width), rest])
     return nn.Sequential(features, Contrasts(len(own), kept, compared, varying))
+
+
+def without_rounding_noise(
+    features: nn.Module, X: np.ndarray, items: np.ndarray
+) -> Contrasts | None:
+    """What drops the columns of `items`, the output of `features` for `X`, that hold only rounding.
+
+    A fixed attribute less its usual value is such a column. Standardized, it would magnify the
+    attribute's first real change without bound. It varies less than a nudge to `X` moves it.
+    """
+    sample = X[:: len(X) // NUDGED_ROWS + 1]
+    nudged = sample * np.random.default_rng(0).normal(1, NUDGE, sample.shape)
+    noise = (outputs_of(features, nudged) - outputs_of(features, sample)).abs().mean(0).numpy()
+    kept = np.flatnonzero(items.std(0) >= noise)
+    if len(kept) == items.shape[1]:
+        return None
+    return Contrasts(len(items) // len(X), kept, kept[:0], kept[:0])

@@ -3,7 +3,7 @@
 Each choice is made by the held-out error of a ridge regression, which is quick to fit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -59,7 +59,8 @@ def plain_recipe(task: Task) -> Recipe:
     elif 2 < count < width and width % count == 0:
         # Flattened item features and lagged targets come like this. Held-out errors will tell.
         layouts += [columns.reshape(count, -1), columns.reshape(-1, count).T]
-    return _best([fit_recipe(task, each) for own in layouts for each in _scales(Presentation(own))])
+    recipes = (fit_recipe(task, each) for own in layouts for each in _scales(Presentation(own)))
+    return _best(next(recipes), recipes)
 
 
 @once_per_task
@@ -71,7 +72,7 @@ def best_recipe(task: Task) -> Recipe:
     plain = _without_frozen(task, plain) if in_time else plain
     powers = [(0.5, 0.5), (0.0, 0.0)] + [(1.0, 0.0)] * int(skewed_columns(task.X).any())
     options = (plain.shown._replace(power=power, feature_power=other) for power, other in powers)
-    recipe = _best([plain, *(fit_recipe(task, each) for one in options for each in _scales(one))])
+    recipe = _best(plain, (fit_recipe(task, each) for one in options for each in _scales(one)))
     inputs, targets = recipe.inputs, applied(recipe.transform, unknown(task))
     if in_time and (half_life := choose_half_life(inputs, targets)) < np.inf:
         task.report(half_life=round(half_life))
@@ -135,10 +136,10 @@ def row_weights(task: Task) -> np.ndarray:
     return weights / weights.mean() + 1e-12
 
 
-def _best(recipes: list[Recipe]) -> Recipe:
-    """The first, unless another is clearly better."""
-    best = min(recipes, key=lambda recipe: recipe.score)
-    return best if best.score < recipes[0].score - MARGIN else recipes[0]
+def _best(first: Recipe, others: Iterable[Recipe]) -> Recipe:
+    """The `first`, unless another is clearly better. They come one at a time, to spare memory."""
+    best = min(others, key=lambda recipe: recipe.score, default=first)
+    return best if best.score < first.score - MARGIN else first
 
 
 def applied(function: Callable[[Tensor], Tensor], rows: np.ndarray) -> np.ndarray:
