@@ -88,7 +88,7 @@ class DesignMatrix:
 
 def judged_rows(folds: list[Fold]) -> np.ndarray:
     """The rows that some fold holds out, in order."""
-    return np.unique(np.concatenate([rows for _, rows in folds]))
+    return np.flatnonzero(np.bincount(np.concatenate([rows for _, rows in folds])))
 
 
 def with_unjudged(

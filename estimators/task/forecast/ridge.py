@@ -9,6 +9,8 @@ from estimators.task.forecast.design import DesignMatrix
 
 #: Beside features of variance 1. The largest leaves a constant forecast.
 PENALTIES = np.append(np.logspace(-11, 3, 29), np.inf)
+#: Rows are summed this many at a time, which keeps their copies in the processor's cache.
+CHUNK_ROWS = 2048
 
 
 class Moments(NamedTuple):
@@ -23,12 +25,25 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, design: DesignMatrix, rows: np.ndarray, about: Moments | None = None) -> Moments:
         """Of those rows; with `about`, the products are taken about its means."""
-        share = design.weights[rows] / design.weights[rows].sum()
-        x, y = design.features[rows], design.targets[rows]
-        centre_x, centre_y = (share @ x, share @ y) if about is None else about[:2]
-        root = np.sqrt(share)[:, None]
-        x, y = (x - centre_x) * root, (y - centre_y) * root
-        return cls(centre_x, centre_y, x.T @ x, x.T @ y, float(np.vdot(y, y)))
+        share, x, y = (
+            design.weights[rows] / design.weights[rows].sum(),
+            design.features,
+            design.targets,
+        )
+        if about is None:
+            everywhere = np.bincount(rows, share, len(x))
+            centre_x, centre_y = everywhere @ x, everywhere @ y
+        else:
+            centre_x, centre_y = about[:2]
+        xx, xy, yy = np.zeros((x.shape[1],) * 2), np.zeros((x.shape[1], y.shape[1])), 0.0
+        for start in range(0, len(rows), CHUNK_ROWS):
+            some, root = (
+                rows[start : start + CHUNK_ROWS],
+                np.sqrt(share[start : start + CHUNK_ROWS, None]),
+            )
+            a, b = (x[some] - centre_x) * root, (y[some] - centre_y) * root
+            xx, xy, yy = xx + a.T @ a, xy + a.T @ b, yy + float(np.vdot(b, b))
+        return cls(centre_x, centre_y, xx, xy, yy)
 
 
 class Path:
