@@ -49,9 +49,10 @@ class Guided(Method):
         unseen = training[~np.isin(training, routes.held)]
         fitted = _labelled(routes, task.rng.permutation(unseen if len(unseen) else training), 1.0)
         checked = _labelled(routes, routes.held, 0.125)
-        model = task.network(
-            "decisions", (128,), inputs=None if task.known else Standardize.of(task.y)
-        )
+        if task.known:
+            model = task.network("decisions", (128,))
+        else:
+            model = task.network("proxy", (128,), inputs=Standardize.of(task.y))
         learner = _Imitation(task, model, layer if layer.rounds else Search().build(task))
         # The longer a search takes without a start, the more a good one is worth.
         steps = min(routes.teacher.work, 1_000, MAX_OUTPUTS / 128 / task.problem.n_variables)

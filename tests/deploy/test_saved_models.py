@@ -13,6 +13,7 @@ from estimators import load
 from estimators.storage import parts
 from estimators.storage.file import FORMAT_VERSION
 from estimators.storage.migrations import TAGS
+from ltof_gym.datasets import make_knapsack
 from tests.saved_models.make import answers
 
 FOLDER = Path(__file__).parents[1] / "saved_models"
@@ -34,6 +35,12 @@ def test_a_saved_model_predicts_as_it_did(path):
     if hasattr(model, "compile"):
         np.testing.assert_allclose(model.compile()(X[0]), predicted[0], rtol=1e-6, atol=1e-6)
     assert type(clone(model)) is type(model)
+
+
+def test_a_warm_start_feeds_no_forecast_to_an_old_network_of_features():
+    _, X, y = make_knapsack(40, n_items=5, random_state=0)
+    model = load(FOLDER / "v2" / "knapsack.safetensors").set_params(warm_start=True).fit(X, y)
+    np.testing.assert_allclose(model.runner_.module.model.proxy.inputs.centre, y.mean(0))
 
 
 def test_each_tag_names_one_class_that_exists():
