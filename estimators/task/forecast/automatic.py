@@ -67,8 +67,9 @@ def fit_automatic(task: Task) -> ForecastFit:
     description = f"{fit.description}, on the {NAMES[transform.power]} of y"
     fits = [ForecastFit(model, median + slope * bias.held_out, fit.judged, description)]
     if error(fit.held_out[fit.judged], targets) < NONLINEAR * error(recipe.held_out, targets):
-        untransformed = plain_recipe(task).shown._replace(frozen=recipe.shown.frozen)
-        plain = fit_recipe(task, untransformed)
+        plain = plain_recipe(task)
+        if recipe.shown.frozen is not None:
+            plain = fit_recipe(task, plain.shown._replace(frozen=recipe.shown.frozen))
         plain = plain._replace(inputs=replace(plain.inputs, weights=inputs.weights))
         fits.append(_fit_all(task, plain, y))
     return min(fits, key=lambda each: error(each.held_out[fit.judged], y))

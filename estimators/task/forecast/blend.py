@@ -92,7 +92,7 @@ def fit_blend(
 ) -> ForecastFit:
     """Stacked regression of `targets`, with non-negative weights on out-of-fold estimates.
 
-    With `of_errors` the targets come from another fit's held-out errors, and all folds share
+    With `of_errors` the targets come from another fit's errors, and all folds share
     their mean. A fold's own mean leans away from its block, and would do so a second time. Such
     targets are noisy, so items differ only as their features explain, and the model stays within
     the range of its held-out estimates.
@@ -103,10 +103,8 @@ def fit_blend(
     terms: list[nn.Module] = [affine(ridge.coefficients[-1], ridge.intercepts[-1])]
     names, errors = ["ridge"], design.targets[design.judged] - held_out
     if fitters and len(design.features) >= MIN_ROWS and np.abs(errors).max() > 1e-6:
-        residuals, members = (
-            Residuals(ridge, errors, len(design.features) // len(targets)),
-            list[Member](),
-        )
+        residuals = Residuals(ridge, errors, len(design.features) // len(targets))
+        members: list[Member] = []
         for fitter in fitters:
             if not task.history.interrupted:
                 members.append(fitter(task, residuals, members))

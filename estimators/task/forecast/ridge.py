@@ -25,11 +25,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, design: DesignMatrix, rows: np.ndarray, about: Moments | None = None) -> Moments:
         """Of those rows; with `about`, the products are taken about its means."""
-        share, x, y = (
-            design.weights[rows] / design.weights[rows].sum(),
-            design.features,
-            design.targets,
-        )
+        x, y = design.features, design.targets
+        share = design.weights[rows] / design.weights[rows].sum()
         if about is None:
             everywhere = np.bincount(rows, share, len(x))
             centre_x, centre_y = everywhere @ x, everywhere @ y
@@ -37,10 +34,8 @@ class Moments(NamedTuple):
             centre_x, centre_y = about[:2]
         xx, xy, yy = np.zeros((x.shape[1],) * 2), np.zeros((x.shape[1], y.shape[1])), 0.0
         for start in range(0, len(rows), CHUNK_ROWS):
-            some, root = (
-                rows[start : start + CHUNK_ROWS],
-                np.sqrt(share[start : start + CHUNK_ROWS, None]),
-            )
+            chunk = slice(start, start + CHUNK_ROWS)
+            some, root = rows[chunk], np.sqrt(share[chunk, None])
             a, b = (x[some] - centre_x) * root, (y[some] - centre_y) * root
             xx, xy, yy = xx + a.T @ a, xy + a.T @ b, yy + float(np.vdot(b, b))
         return cls(centre_x, centre_y, xx, xy, yy)
